@@ -1,0 +1,1 @@
+"""Apache Hudi table services on Arrow, with no JVM."""

@@ -1,0 +1,63 @@
+"""The four ways in which a service ends."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from laketender.errors import BlockedError, LaketenderError, UsageError
+
+Figure = int | float | str | bool | None
+Progress = Callable[[int, int], None]
+"""Told the units of work done so far and their total."""
+
+
+def no_progress(done: int, total: int) -> None:
+    """The default `Progress`."""
+
+
+@dataclass(frozen=True)
+class Done:
+    """The work was done or, in a dry run, would be."""
+
+    name: ClassVar[str] = "done"
+    message: str
+    instant: str | None = None
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NothingDue:
+    """There was nothing to do; the message gives the figures, as in "3 of 5 delta commits"."""
+
+    name: ClassVar[str] = "nothing_due"
+    message: str
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """The work waits for `blocker`: an instant, a lock, a savepoint or a feature that is not served."""
+
+    name: ClassVar[str] = "blocked"
+    message: str
+    blocker: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    name: ClassVar[str] = "failed"
+    message: str
+
+
+Outcome = Done | NothingDue | Blocked | Failed
+
+
+def outcome_of(service: Callable[[], Outcome]) -> Outcome:
+    """Run a service, turning the errors it raises on purpose into outcomes. A `UsageError` stays an error."""
+    try:
+        return service()
+    except UsageError:
+        raise
+    except BlockedError as error:
+        return Blocked(str(error), error.blocker)
+    except LaketenderError as error:
+        return Failed(str(error))

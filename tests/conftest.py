@@ -1,0 +1,10 @@
+import os
+
+pytest_plugins = ["tests.support.public_tables", "tests.support.spark_fixtures"]
+
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="dummy-key",
+    AWS_SECRET_ACCESS_KEY="dummy-secret",
+    DAGSTER_DISABLE_TELEMETRY="1",
+)

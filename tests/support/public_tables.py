@@ -1,0 +1,30 @@
+"""The Apache Hudi RS project's test tables, kept beside the repository in `../shared/hudi-tables`."""
+
+import zipfile
+from datetime import UTC, datetime
+from os import utime
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).parents[3] / "shared" / "hudi-tables"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.zip"))
+
+
+def unzip(name, destination):
+    """The table's path, with the files' times as the archive has them."""
+    archive = FOLDER / f"{name}.zip"
+    if not archive.exists():
+        pytest.skip("the public tables are not in ../shared/hudi-tables")
+    with zipfile.ZipFile(archive) as files:
+        for member in files.infolist():
+            if not member.filename.startswith("__MACOSX"):
+                moment = datetime(*member.date_time, tzinfo=UTC).timestamp()
+                utime(files.extract(member, destination), (moment, moment))
+    return min(Path(destination).rglob(".hoodie"), key=lambda path: len(path.parts)).parent
+
+
+@pytest.fixture
+def public_table(tmp_path):
+    """`public_table(name)` is the path of a private copy."""
+    return lambda name: unzip(name, tmp_path / name)
