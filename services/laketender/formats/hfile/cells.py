@@ -1,0 +1,156 @@
+"""Cells, the key-value pairs of an HFile, between their stored bytes and Arrow."""
+
+import struct
+import sys
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from laketender.errors import DamagedError, UsageError
+from laketender.formats.hfile.blocks import ROW_SUFFIX, Bytes
+
+MAX_KEY_BYTES = 2**15 - 1
+_SIZES = struct.Struct(">II")
+_PREFIX = np.dtype([("key", ">u4"), ("value", ">u4"), ("row", ">u2")])
+_SMALLEST_CELL = _PREFIX.itemsize + 1
+# Below this many cells, a loop in Python costs less than loading compiled code does.
+_COMPILE_FROM = 200_000
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Keys in unsigned byte order and their values, both `large_binary`."""
+
+    keys: pa.Array
+    values: pa.Array
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __getitem__(self, rows: slice) -> "Cells":
+        return Cells(self.keys[rows], self.values[rows])
+
+    def take(self, rows: Any) -> "Cells":
+        return Cells(self.keys.take(rows), self.values.take(rows))
+
+    def before(self, key: bytes) -> int:
+        """How many keys are lower."""
+        return bisect_left(self.keys, key, key=lambda found: found.as_py())
+
+    def only(self, keys: pa.Array) -> "Cells":
+        """The cells of those among the given keys that are here."""
+        rows = find(self.keys, keys)
+        return self.take(np.unique(rows[rows >= 0]))
+
+    def starting_with(self, prefixes: Sequence[bytes]) -> "Cells":
+        # Keys are UTF-8, which never holds this byte.
+        spans = [np.arange(self.before(prefix), self.before(prefix + b"\xff")) for prefix in prefixes]
+        return self.take(np.unique(np.concatenate([np.empty(0, np.int64), *spans])))
+
+
+def concat(parts: Sequence[Cells]) -> Cells:
+    if len(parts) == 1:
+        return parts[0]
+    empty = pa.array([], pa.large_binary())
+    return Cells(
+        pa.concat_arrays([empty, *(part.keys for part in parts)]),
+        pa.concat_arrays([empty, *(part.values for part in parts)]),
+    )
+
+
+def binary(values: Any) -> pa.Array:
+    """Arrow or Python text or bytes as one `large_binary` array."""
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        return pa.array(values, pa.large_binary())
+    values = values.cast(pa.large_binary())
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def buffers(values: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
+    """The offsets and the bytes of a `large_binary` array."""
+    _, offsets, data = values.buffers()
+    return np.frombuffer(offsets, np.int64, len(values) + 1, values.offset * 8), np.frombuffer(data or b"", np.uint8)
+
+
+def find(sorted_keys: pa.Array, probes: pa.Array) -> NDArray[np.int64]:
+    """Each probe's row among the keys, or -1."""
+    if not _compiled(len(sorted_keys)):
+        return np.asarray(pc.index_in(probes, value_set=sorted_keys).fill_null(-1), np.int64)
+    found = np.empty(len(probes), np.int64)
+    _kernels().search(*buffers(sorted_keys), *buffers(probes), found)
+    return found
+
+
+def unpack_cells(raw: Bytes, cells_in_file: int) -> Cells:
+    """The cells of one or more data blocks laid end to end."""
+    data = np.frombuffer(raw, np.uint8)
+    starts = _compiled_starts(data) if _compiled(cells_in_file) else _starts(raw)
+    if not len(starts):
+        return concat([])
+    if starts[-1] + _SMALLEST_CELL > len(data):
+        raise DamagedError("a cell is cut short")
+    prefixes = np.lib.stride_tricks.sliding_window_view(data, _PREFIX.itemsize)[starts].view(_PREFIX)[:, 0]
+    bounds = np.empty((len(starts), 4), np.int64)
+    bounds[:, 0] = starts + _PREFIX.itemsize
+    bounds[:, 1] = bounds[:, 0] + prefixes["row"]
+    bounds[:, 2] = starts + _SIZES.size + prefixes["key"]
+    bounds[:, 3] = bounds[:, 2] + prefixes["value"]
+    if (bounds[:, 1] > bounds[:, 2]).any():
+        raise DamagedError("a cell's row is longer than its key")
+    # Every stretch between two bounds is an element, so Arrow's `take` gathers the rows and the values.
+    stretches = pa.Array.from_buffers(
+        pa.large_binary(), bounds.size - 1, [None, pa.py_buffer(bounds), pa.py_buffer(raw)]
+    )
+    return Cells(stretches.take(np.arange(0, bounds.size, 4)), stretches.take(np.arange(2, bounds.size, 4)))
+
+
+def pack_cells(cells: Cells) -> pa.Array:
+    """Each cell as it is stored."""
+    rows = np.diff(buffers(cells.keys)[0])
+    if rows.max() > MAX_KEY_BYTES:
+        raise UsageError(f"an index key of {rows.max()} bytes is longer than the {MAX_KEY_BYTES} that HFile allows")
+    prefixes = np.empty(len(cells), _PREFIX)
+    prefixes["key"] = rows + 2 + len(ROW_SUFFIX)
+    prefixes["value"] = np.diff(buffers(cells.values)[0])
+    prefixes["row"] = rows
+    heads = pa.Array.from_buffers(pa.binary(_PREFIX.itemsize), len(cells), [None, pa.py_buffer(prefixes.tobytes())])
+    suffix, sequence_number, nothing = binary([ROW_SUFFIX, b"\x00", b""])
+    return pc.binary_join_element_wise(binary(heads), cells.keys, suffix, cells.values, sequence_number, nothing)
+
+
+def ascending(keys: pa.Array) -> bool:
+    return len(keys) < 2 or bool(pc.all(pc.less(keys[:-1], keys[1:])).as_py())
+
+
+def _starts(raw: Bytes) -> NDArray[np.int64]:
+    starts, at, last, sizes_at = [], 0, len(raw) - _SIZES.size, _SIZES.unpack_from
+    while at <= last:
+        starts.append(at)
+        key_size, value_size = sizes_at(raw, at)
+        at += 9 + key_size + value_size
+    if at != len(raw):
+        raise DamagedError("the cells do not end with their block")
+    return np.array(starts, np.int64)
+
+
+def _compiled_starts(data: NDArray[np.uint8]) -> NDArray[np.int64]:
+    starts = np.empty(len(data) // _SMALLEST_CELL, np.int64)
+    count = _kernels().cell_starts(data, starts)
+    if count < 0:
+        raise DamagedError("the cells do not end with their block")
+    return starts[:count]
+
+
+def _compiled(cells: int) -> bool:
+    return cells >= (_COMPILE_FROM // 20 if "numba" in sys.modules else _COMPILE_FROM)
+
+
+def _kernels() -> Any:
+    return import_module("laketender.formats.hfile.kernels")
