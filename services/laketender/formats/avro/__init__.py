@@ -1,0 +1,1 @@
+"""Avro: schemas, and records to and from Arrow."""

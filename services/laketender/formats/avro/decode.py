@@ -1,0 +1,193 @@
+"""Avro records to Arrow. The kernel deals their values into flat streams, which become the arrays' buffers."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+
+from laketender.errors import DamagedError
+from laketender.formats.avro.arrow import arrow_type
+from laketender.formats.avro.program import Program, item, leaf
+from laketender.formats.avro.schema import Schema
+from laketender.formats.native import opcodes as op
+from laketender.formats.native.loader import run
+
+_SAMPLE = 512
+_MAX_BYTES = 2**31 - 2**17
+_FREE_ITEMS = 2**16
+"""Array items beyond one for each byte of input. Only nulls and empty records take no bytes."""
+
+
+@dataclass(frozen=True)
+class _Node:
+    schema: Schema
+    type: pa.DataType
+    stream: int
+    children: tuple["_Node", ...]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    program: np.ndarray
+    start: int
+    kept: np.ndarray
+    """For each stream, whether its bytes are wanted. One with no capacity is only counted."""
+    first_cursors: np.ndarray
+    columns: dict[str, _Node]
+
+
+def decode_records(
+    schema: Schema, records: pa.Array | pa.ChunkedArray, columns: Iterable[str] | None = None
+) -> pa.Table:
+    """A row for each bare record. Of `columns`, those that the schema has come back, in the schema's order."""
+    plan = _plan(schema, None if columns is None else frozenset(columns))
+    chunks = records.chunks if isinstance(records, pa.ChunkedArray) else [records]
+    tables = []
+    for chunk in chunks or [pa.array([], pa.binary())]:
+        _, offsets, data = (binary := chunk.cast(pa.binary())).buffers()
+        bounds = np.frombuffer(offsets, np.int32, len(binary) + 1, 4 * binary.offset) if len(binary) else 0
+        tables.append(_decode(plan, data or pa.py_buffer(b""), bounds, len(binary)))
+    return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
+
+
+def decode_framed(schema: Schema, data: pa.Buffer, count: int, columns: Iterable[str] | None = None) -> pa.Table:
+    """The same for `count` records that fill `data`, each after its 32-bit length."""
+    if not 0 <= count <= data.size // 4:
+        raise DamagedError(f"{data.size} bytes cannot hold {count} Avro records.")
+    return _decode(_plan(schema, None if columns is None else frozenset(columns)), data, 0, count)
+
+
+@lru_cache(maxsize=128)
+def _plan(record: Schema, wanted: frozenset[str] | None) -> _Plan:
+    program = Program()
+    kept: list[bool] = []
+    first_cursors: list[int] = []
+
+    def add(schema: Schema, then: int, keep: bool) -> tuple[int, _Node]:
+        stream, children = len(kept), list[_Node]()
+        is_collection = schema.kind in ("array", "map")
+        has_offsets = is_collection or leaf(schema)[0] == op.BYTES
+        kept.extend([keep, keep and has_offsets and not is_collection])
+        first_cursors.extend([4 * has_offsets, 0])
+        if schema.kind == "record":
+            for each in reversed(schema.fields):
+                then, child = add(each.schema, then, keep)
+                children.insert(0, child)
+        elif schema.kind == "union":
+            branches = [add(each, then, keep) for each in schema.branches]
+            then, children = program.add_union(stream, [row for row, _ in branches]), [node for _, node in branches]
+        elif is_collection:
+            then = program.add(op.ITEMS, 0, stream, then)
+            body, child = add(item(schema), then, keep)
+            program.link(then, body)
+            children = [child]
+        elif schema.kind != "null":
+            code, argument = leaf(schema)
+            then = program.add(code, then, stream, argument)
+        return then, _Node(schema, arrow_type(schema), stream, tuple(children))
+
+    fields = list(record.fields)
+    while fields and wanted is not None and fields[-1].name not in wanted:
+        fields.pop()
+    start = program.add(op.END if len(fields) == len(record.fields) else op.REST)
+    columns = {}
+    for each in reversed(fields):
+        keep = wanted is None or each.name in wanted
+        start, node = add(each.schema, start, keep)
+        if keep:
+            columns[each.name] = node
+    ordered = dict(reversed(columns.items()))
+    return _Plan(program.array(), start, np.array(kept, bool), np.array(first_cursors, np.int64), ordered)
+
+
+def _decode(plan: _Plan, data: pa.Buffer, offsets: np.ndarray | int, count: int) -> pa.Table:
+    if data.size > _MAX_BYTES:
+        raise DamagedError(f"{data.size} bytes of Avro records are more than one block can hold.")
+
+    def fill(capacities: np.ndarray, records: int) -> tuple[list[pa.Buffer | None], np.ndarray]:
+        buffers = [pa.allocate_buffer(size) if size else None for size in capacities.tolist()]
+        addresses = np.array([buffer.address if buffer else 0 for buffer in buffers], np.int64)
+        streams = np.stack([addresses, capacities, plan.first_cursors], axis=1)
+        budget = data.size + _FREE_ITEMS
+        good = run("avro_decode", plan.program, plan.start, streams, data.address, data.size, offsets, records, budget)
+        if 0 <= good < records:
+            raise DamagedError(f"Avro record {good + 1} of {count} does not match its schema.")
+        if good < 0 and records == count:
+            raise DamagedError(f"Bytes are left over after {count} Avro records.")
+        return buffers, streams[:, 2] * plan.kept
+
+    # A sample sizes the streams. Where it falls short, the failed pass has counted what is needed.
+    sample = min(count, _SAMPLE)
+    _, capacities = fill(np.zeros(len(plan.kept), np.int64), sample)
+    if sample < count:
+        guess = (capacities * (1.25 * count / sample)).astype(np.int64) + 4096
+        capacities = np.minimum(guess, 32 * data.size // max(1, guess.sum() // (32 * data.size + 1))) * plan.kept
+    buffers, used = fill(capacities, count)
+    if (used > capacities).any():
+        buffers, used = fill(used, count)
+    streams = [buffer[:size] if buffer else pa.py_buffer(b"") for buffer, size in zip(buffers, used.tolist(), strict=True)]
+    try:
+        arrays = [_array(node, count, streams) for node in plan.columns.values()]
+    except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+        raise DamagedError(f"An Avro record holds a value that its type does not allow: {error}") from error
+    if not arrays:
+        return pa.table({"": pa.nulls(count)}).select([])
+    fields = [pa.field(name, node.type, node.schema.nullable) for name, node in plan.columns.items()]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))
+
+
+def _array(node: _Node, count: int, streams: Sequence[pa.Buffer]) -> pa.Array:
+    kind, values = node.schema.kind, streams[node.stream]
+    if kind == "null" or count == 0:
+        return pa.nulls(count, node.type)
+    if kind == "union":
+        return _union(node, np.frombuffer(values, np.uint8), streams)
+    if kind == "record":
+        children = [_array(child, count, streams) for child in node.children]
+        return pa.Array.from_buffers(node.type, count, [None], children=children)
+    if kind == "boolean":
+        return pa.Array.from_buffers(node.type, count, [None, _bitmap(np.frombuffer(values, np.uint8))])
+    if kind == "enum":
+        symbols = pa.array(node.schema.symbols, pa.string())
+        return symbols.take(pa.Array.from_buffers(pa.int32(), count, [None, values]))
+    if not node.children and leaf(node.schema)[0] != op.BYTES:
+        return pa.Array.from_buffers(node.type, count, [None, values])
+    offsets = np.frombuffer(values, np.int32)
+    offsets[0] = 0
+    if node.children:
+        items = _array(node.children[0], int(offsets[-1]), streams)
+        return pa.Array.from_buffers(node.type, count, [None, values], children=[items])
+    data = streams[node.stream + 1]
+    array = pa.Array.from_buffers(node.type, count, [None, values, data])
+    if kind == "string" and np.frombuffer(data, np.uint8).max(initial=0) > 127:
+        array.validate(full=True)
+    return array
+
+
+def _union(node: _Node, branches: np.ndarray, streams: Sequence[pa.Buffer]) -> pa.Array:
+    children, present = [], np.zeros(len(branches), bool)
+    for index, child in enumerate(node.children):
+        if child.schema.kind != "null":
+            taken = branches == index
+            present |= taken
+            children.append(_spread(_array(child, int(np.count_nonzero(taken)), streams), taken))
+    if len(children) == 1:
+        return children[0]
+    return pa.Array.from_buffers(node.type, len(branches), [_bitmap(present)], children=children)
+
+
+def _spread(dense: pa.Array, present: np.ndarray) -> pa.Array:
+    """The values in the places where `present` is true, and nulls between them."""
+    count = len(present)
+    if len(dense) == count:
+        return dense
+    if len(dense) == 0:
+        return pa.nulls(count, dense.type)
+    places = np.cumsum(present, dtype=np.int32) - present
+    return dense.take(pa.Array.from_buffers(pa.int32(), count, [_bitmap(present), pa.py_buffer(places)]))
+
+
+def _bitmap(flags: np.ndarray) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))

@@ -1,0 +1,1 @@
+"""Hudi log files: blocks and what they hold."""
