@@ -16,6 +16,8 @@ from laketender.formats.native.loader import run
 
 _SAMPLE = 512
 _MAX_BYTES = 2**31 - 2**17
+_MOST_GROWTH = 32
+"""No byte of input becomes more bytes of a stream than this."""
 _FREE_ITEMS = 2**16
 """Array items beyond one for each byte of input. Only nulls and empty records take no bytes."""
 
@@ -108,6 +110,9 @@ def _decode(plan: _Plan, data: pa.Buffer, offsets: np.ndarray | int, count: int)
 
     def fill(capacities: np.ndarray, records: int) -> tuple[list[pa.Buffer | None], np.ndarray]:
         buffers = [pa.allocate_buffer(size) if size else None for size in capacities.tolist()]
+        for buffer, first in zip(buffers, plan.first_cursors.tolist(), strict=True):
+            if buffer and first:
+                np.frombuffer(buffer, np.int32, 1)[0] = 0
         addresses = np.array([buffer.address if buffer else 0 for buffer in buffers], np.int64)
         streams = np.stack([addresses, capacities, plan.first_cursors], axis=1)
         budget = data.size + _FREE_ITEMS
@@ -122,12 +127,14 @@ def _decode(plan: _Plan, data: pa.Buffer, offsets: np.ndarray | int, count: int)
     sample = min(count, _SAMPLE)
     _, capacities = fill(np.zeros(len(plan.kept), np.int64), sample)
     if sample < count:
-        guess = (capacities * (1.25 * count / sample)).astype(np.int64) + 4096
-        capacities = np.minimum(guess, 32 * data.size // max(1, guess.sum() // (32 * data.size + 1))) * plan.kept
+        growth = min(1.25 * count / sample, _MOST_GROWTH * data.size / max(1, capacities.sum()))
+        capacities = (capacities * growth + 256).astype(np.int64) * plan.kept
     buffers, used = fill(capacities, count)
     if (used > capacities).any():
         buffers, used = fill(used, count)
-    streams = [buffer[:size] if buffer else pa.py_buffer(b"") for buffer, size in zip(buffers, used.tolist(), strict=True)]
+    streams = [
+        buffer[:size] if buffer else pa.py_buffer(b"") for buffer, size in zip(buffers, used.tolist(), strict=True)
+    ]
     try:
         arrays = [_array(node, count, streams) for node in plan.columns.values()]
     except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
@@ -155,7 +162,6 @@ def _array(node: _Node, count: int, streams: Sequence[pa.Buffer]) -> pa.Array:
     if not node.children and leaf(node.schema)[0] != op.BYTES:
         return pa.Array.from_buffers(node.type, count, [None, values])
     offsets = np.frombuffer(values, np.int32)
-    offsets[0] = 0
     if node.children:
         items = _array(node.children[0], int(offsets[-1]), streams)
         return pa.Array.from_buffers(node.type, count, [None, values], children=[items])

@@ -27,7 +27,9 @@ def _value(schema: Schema, default: Any) -> Any:
     match schema.kind:
         case "union":
             branch = next(each for each in schema.branches if each.kind != "null")
-            return {branch.short_name: _value(branch, default)} if schema.non_null is schema else _value(branch, default)
+            return (
+                {branch.short_name: _value(branch, default)} if schema.non_null is schema else _value(branch, default)
+            )
         case "record":
             return {each.name: _value(each.schema, default.get(each.name, each.default)) for each in schema.fields}
         case "array":

@@ -33,7 +33,7 @@ def encode_framed(schema: Schema, rows: pa.Table) -> pa.Buffer:
 
 def _encode(schema: Schema, rows: pa.Table, framed: bool) -> tuple[pa.Buffer, np.ndarray]:
     count, plan = len(rows), _Plan()
-    columns = {name: _whole(rows[name]) for name in rows.column_names if name in schema.names}
+    columns = {name: whole(rows[name]) for name in rows.column_names if name in schema.names}
     start = plan.add_fields(schema, columns, count, plan.program.add(op.END), "")
     streams = np.zeros((len(plan.addresses) + 1, 3), np.int64)
     streams[:-1, 0] = plan.addresses
@@ -44,7 +44,10 @@ def _encode(schema: Schema, rows: pa.Table, framed: bool) -> tuple[pa.Buffer, np
     return out[: int(offsets[-1])], offsets
 
 
-def _whole(column: pa.ChunkedArray) -> pa.Array:
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column in one piece, copied only if it is in several."""
+    if isinstance(column, pa.Array):
+        return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
@@ -93,8 +96,9 @@ class _Plan:
         taken = {index: child for index, child in taken.items() if child.null_count < count}
         if not taken and union.nullable:
             return self.program.add(op.CONSTANT, then, 0, names.index("null"))
-        if len(taken) == 1 and (index := next(iter(taken))) >= 0 and not taken[index].null_count:
-            return self.program.add(op.CONSTANT, self.add(union.branches[index], taken[index], then, path), 0, index)
+        if [child.null_count for child in taken.values()] == [0]:
+            ((index, child),) = taken.items()
+            return self.program.add(op.CONSTANT, self.add(union.branches[index], child, then, path), 0, index)
         branches = np.full(count, names.index("null") if union.nullable else 0, np.uint8)
         starts, chosen = [then] * len(names), np.zeros(count, np.uint8)
         for index, child in taken.items():
@@ -132,7 +136,7 @@ class _Plan:
             return self.program.add(op.FIXED, then, self._stream(flags, flags.ctypes.data), 1)
         _, first, *rest = (buffer.address if buffer is not None else 0 for buffer in values.buffers())
         if code == op.BYTES:
-            self.most_bytes += values.total_values_length
+            self.most_bytes += values.nbytes
         width = 4 if code == op.BYTES else values.type.byte_width
         return self.program.add(code, then, self._stream(values, first + width * values.offset, *rest), argument)
 
@@ -143,7 +147,9 @@ class _Plan:
 
 
 def _bytes_of(flags: pa.Array) -> np.ndarray:
-    bits = np.unpackbits(np.frombuffer(flags.buffers()[1], np.uint8), count=flags.offset + len(flags), bitorder="little")
+    bits = np.unpackbits(
+        np.frombuffer(flags.buffers()[1], np.uint8), count=flags.offset + len(flags), bitorder="little"
+    )
     return bits[flags.offset :]
 
 

@@ -63,9 +63,9 @@ class Block:
     content_length: int
     source: IO[bytes] | pa.Buffer = field(repr=False, compare=False)
 
-    def content(self) -> pa.Buffer:
+    def content(self, start: int = 0, most: int = 2**63) -> pa.Buffer:
         """Read on each call, so a file must still be open. From a buffer nothing is copied."""
-        return pa.py_buffer(_read(self.source, self.content_offset, self.content_length))
+        return pa.py_buffer(_read(self.source, self.content_offset + start, min(most, self.content_length - start)))
 
     @property
     def instant(self) -> str:

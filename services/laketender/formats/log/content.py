@@ -1,8 +1,9 @@
 """The content of Avro and CDC blocks: a version, a count, and each record after its length."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
 
+import numpy as np
 import pyarrow as pa
 
 from laketender.errors import DamagedError
@@ -10,18 +11,39 @@ from laketender.formats.avro.decode import decode_framed
 from laketender.formats.avro.encode import encode_framed
 from laketender.formats.avro.schema import Schema
 from laketender.formats.log.blocks import Block
+from laketender.formats.native.loader import run
 
 _VERSION = 3
 _HEAD = struct.Struct(">ii")
 
 
-def read_records(block: Block, columns: Iterable[str] | None = None) -> pa.Table:
+def read_records(block: Block, columns: Collection[str] | None = None) -> pa.Table:
     """The rows, in the block's own schema. Of `columns`, those that it has come back."""
-    content = block.content()
-    version, count = _HEAD.unpack_from(content) if content.size >= _HEAD.size else (0, 0)
+    count = record_count(block)
+    return decode_framed(block.schema, block.content(_HEAD.size), count, columns)
+
+
+def read_pieces(block: Block, most_bytes: int, columns: Collection[str] | None = None) -> Iterator[pa.Table]:
+    """The same rows, from at most `most_bytes` of the file at a time, or from one record if that is larger."""
+    start, left, used = _HEAD.size, record_count(block), np.zeros(1, np.int64)
+    while start < block.content_length:
+        first = 4 + int.from_bytes(block.content(start, 4))
+        data = block.content(start, max(first, most_bytes))
+        count = run("frames", data.address, data.size, used)
+        if not 0 < count <= left:
+            break
+        yield decode_framed(block.schema, data[: int(used[0])], count, columns)
+        start, left = start + int(used[0]), left - count
+    if left or start < block.content_length:
+        raise DamagedError(f"The log block at byte {block.offset} does not hold as many records as it says.")
+
+
+def record_count(block: Block) -> int:
+    head = block.content(0, _HEAD.size)
+    version, count = _HEAD.unpack(head) if head.size == _HEAD.size else (0, 0)
     if not 1 <= version <= _VERSION:
         raise DamagedError(f"The log block at byte {block.offset} does not hold Avro records of a known version.")
-    return decode_framed(block.schema, content[_HEAD.size :], count, columns)
+    return int(count)
 
 
 def records_content(schema: Schema, rows: pa.Table) -> bytes:

@@ -29,6 +29,24 @@ def _claim(stream: int, size: int) -> int:
 
 
 @inline
+def _put(stream: int, value: int, size: int) -> None:
+    to = _claim(stream, size)
+    if to and size == 1:
+        store_byte(to, value)
+    elif to and size == 4:
+        store32(to, value)
+    elif to:
+        store64(to, value)
+
+
+@inline
+def _put_bytes(stream: int, at: int, size: int) -> None:
+    to = _claim(stream, size)
+    if to:
+        copy(to, at, size)
+
+
+@inline
 def _decimal(at: int, size: int, to: int, width: int) -> bool:
     sign = 255 if size > 0 and load_byte(at) > 127 else 0
     for index in range(size - width):
@@ -47,44 +65,38 @@ def _record(program: int, row: int, streams: int, at: int, end: int, budget: int
     """What is left of the budget of array items, or -1 if the record is damaged."""
     while at <= end:
         here = program + 32 * row
-        code, row, stream, argument = load64(here), load64(here + 8), streams + 24 * load64(here + 16), load64(here + 24)
+        code, row, argument = load64(here), load64(here + 8), load64(here + 24)
+        stream = streams + 24 * load64(here + 16)
         if code == op.UNION:
             branch, at = _long(at, end)
             if not 0 <= branch < argument:
                 break
-            if to := _claim(stream, 1):
-                store_byte(to, branch)
+            _put(stream, branch, 1)
             row = load64(here + 32 * branch + 40)
         elif code == op.BYTES:
             size, at = _long(at, end)
             if not 0 <= size <= end - at:
                 break
-            if to := _claim(stream + 24, size):
-                copy(to, at, size)
-            if to := _claim(stream, 4):
-                store32(to, load64(stream + 40))
+            _put_bytes(stream + 24, at, size)
+            _put(stream, load64(stream + 40), 4)
             at += size
         elif code == op.LONG:
             value, at = _long(at, end)
-            if to := _claim(stream, 8):
-                store64(to, value)
+            _put(stream, value, 8)
         elif code == op.INT:
             value, at = _long(at, end)
             if not -(1 << 31) <= value < 1 << 31:
                 break
-            if to := _claim(stream, 4):
-                store32(to, value)
+            _put(stream, value, 4)
         elif code == op.FIXED:
             if argument > end - at:
                 break
-            if to := _claim(stream, argument):
-                copy(to, at, argument)
+            _put_bytes(stream, at, argument)
             at += argument
         elif code == op.BOOLEAN:
             if at == end or load_byte(at) > 1:
                 break
-            if to := _claim(stream, 1):
-                store_byte(to, load_byte(at))
+            _put(stream, load_byte(at), 1)
             at += 1
         elif code == op.DECIMAL or code == op.WIDE_DECIMAL:
             size, width = argument, 16 if code == op.DECIMAL else 32
@@ -106,8 +118,7 @@ def _record(program: int, row: int, streams: int, at: int, end: int, budget: int
             if left:
                 store64(stream + 32, left - 1)
             else:
-                if to := _claim(stream, 4):
-                    store32(to, load64(stream + 40))
+                _put(stream, load64(stream + 40), 4)
                 row = argument
         else:
             return budget if at == end or code == op.REST else -1

@@ -41,7 +41,8 @@ def _decimal(to: int, at: int, width: int, size: int) -> int:
 def _record(program: int, row: int, streams: int, to: int) -> int:
     while to:
         here = program + 32 * row
-        code, row, stream, argument = load64(here), load64(here + 8), streams + 24 * load64(here + 16), load64(here + 24)
+        code, row, argument = load64(here), load64(here + 8), load64(here + 24)
+        stream = streams + 24 * load64(here + 16)
         if code == op.CONSTANT:
             to = _long(to, argument)
         elif code == op.BYTES:

@@ -30,7 +30,12 @@ def run(module: str, *arguments: int | np.ndarray) -> int:
     """Call `kernel` in this package's `module`, without the GIL. A contiguous array goes as its address."""
     with _LOCK:
         kernel, _ = _load(module, len(arguments))
-    return kernel(*(each.ctypes.data if isinstance(each, np.ndarray) else int(each) for each in arguments))
+    numbers = [each.ctypes.data if isinstance(each, np.ndarray) else int(each) for each in arguments]
+    # In numba's calling convention, places for the result and for an exception come first, and a status comes back.
+    result, exception = ctypes.c_int64(), ctypes.c_void_p()
+    if kernel(ctypes.addressof(result), ctypes.addressof(exception), *numbers):
+        raise RuntimeError(f"The kernel {module} raised an exception.")
+    return result.value
 
 
 @cache
@@ -47,19 +52,21 @@ def _load(module: str, arity: int) -> tuple[Callable[..., int], object]:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    return ctypes.CFUNCTYPE(*[ctypes.c_int64] * (arity + 1))(engine.get_function_address(_ENTRY)), engine
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_int64] * (arity + 2))
+    return prototype(engine.get_function_address(_ENTRY)), engine
 
 
 def _compile(module: str, arity: int, llvm: Any, machine: Any) -> bytes:
     import numba  # Only the first use of a kernel needs it.
 
     function = importlib.import_module(f"{__package__}.{module}").kernel
-    compiled = numba.cfunc(numba.int64(*[numba.int64] * arity), error_model="numpy")(function)
-    code = llvm.parse_assembly(compiled.inspect_llvm())
-    code.get_function(compiled.native_name).name = _ENTRY
+    signature = numba.int64(*[numba.int64] * arity)
+    compiled = numba.njit(signature, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)(function)
+    code = llvm.parse_assembly(compiled.inspect_llvm(signature.args))
+    code.get_function(compiled.overloads[signature.args].fndesc.llvm_func_name).name = _ENTRY
     needed = {each.name for each in code.functions if each.is_declaration and not each.name.startswith("llvm.")}
     if needed:
-        raise TypeError(f"The kernel {module} may raise or allocate, and so needs numba at run time: {needed}")
+        raise TypeError(f"The kernel {module} needs numba at run time: {needed}")
     return bytes(machine.emit_object(code))
 
 
