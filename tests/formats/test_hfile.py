@@ -1,8 +1,6 @@
 import contextlib
 import random
 import struct
-import subprocess
-import sys
 
 import pytest
 from hypothesis import given, settings
@@ -28,11 +26,6 @@ def numbered(count):
     return {b"key-%07d" % (2 * number): random.Random(number).randbytes(number % 90) for number in range(count)}
 
 
-@pytest.fixture(params=["python", "compiled"])
-def either_loop(request, monkeypatch):
-    monkeypatch.setattr(cells, "_COMPILE_FROM", 0 if request.param == "compiled" else 2**60)
-
-
 @settings(max_examples=30, deadline=None)
 @given(st.dictionaries(st.text(max_size=200).map(str.encode), st.binary(max_size=40)), st.booleans())
 def test_any_cells_come_back(pairs, compress):
@@ -41,7 +34,7 @@ def test_any_cells_come_back(pairs, compress):
     assert (file.count, file.info["schema"]) == (len(pairs), b"{}")
 
 
-def test_seeks_find_keys_and_prefixes_across_blocks(either_loop):
+def test_seeks_find_keys_and_prefixes_across_blocks():
     pairs = numbered(6000)
     file = HFile.of(hfile_bytes(cells_of(pairs), {}))
     probes = [b"a", b"key-", b"z", b"key-0000014", *(b"key-%07d" % number for number in range(0, 12100, 7))]
@@ -80,7 +73,7 @@ def test_no_cell_starts_where_hudi_takes_the_block_to_have_ended():
     content, at = hfile_bytes(cells_of(pairs), {}, compress=False), 0
     while content[at : at + 8] == blocks.DATA:
         raw, size = blocks.unpack_block(memoryview(content)[at:], blocks.DATA, blocks.UNCOMPRESSED)
-        last = cells.pack_cells(cells.unpack_cells(raw, 0))[-1].as_py()
+        last = cells.pack_cells(cells.unpack_cells(raw))[-1].as_py()
         assert len(last) > -(-size // 16384) * 4
         at += size
     assert at > 3 << 20
@@ -94,7 +87,7 @@ def test_keys_out_of_order_or_too_long_are_not_written():
 
 
 @pytest.mark.parametrize("compress", [True, False])
-def test_damaged_bytes_give_cells_or_a_clear_error(either_loop, compress):
+def test_damaged_bytes_give_cells_or_a_clear_error(compress):
     content = hfile_bytes(cells_of(numbered(20)), {"schema": b"{}"}, compress)
     chance, caught = random.Random(1), 0
     for _ in range(400):
@@ -114,14 +107,3 @@ def test_damaged_bytes_give_cells_or_a_clear_error(either_loop, compress):
 def test_a_truncated_file_is_named(length):
     with pytest.raises(DamagedError, match=r"files/x\.hfile is damaged"):
         HFile.of(hfile_bytes(cells_of(numbered(200)), {})[:length], "files/x.hfile")
-
-
-def test_small_files_do_not_load_the_compiler():
-    program = """
-import sys
-from laketender.formats.hfile import cells, reader, writer
-keys = cells.binary([b"%04d" % number for number in range(1000)])
-assert len(reader.HFile.of(writer.hfile_bytes(cells.Cells(keys, keys), {})).seek(keys)) == 1000
-assert "numba" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

@@ -1,11 +1,7 @@
 """Cells, the key-value pairs of an HFile, between their stored bytes and Arrow."""
 
-import struct
-import sys
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,13 +11,12 @@ from numpy.typing import NDArray
 
 from laketender.errors import DamagedError, UsageError
 from laketender.formats.hfile.blocks import ROW_SUFFIX, Bytes
+from laketender.formats.native.loader import run
 
 MAX_KEY_BYTES = 2**15 - 1
-_SIZES = struct.Struct(">II")
+_SIZES_BYTES = 8
 _PREFIX = np.dtype([("key", ">u4"), ("value", ">u4"), ("row", ">u2")])
 _SMALLEST_CELL = _PREFIX.itemsize + 1
-# Below this many cells, a loop in Python costs less than loading compiled code does.
-_COMPILE_FROM = 200_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +37,7 @@ class Cells:
 
     def before(self, key: bytes) -> int:
         """How many keys are lower."""
-        return bisect_left(self.keys, key, key=lambda found: found.as_py())
+        return int(ranks(self.keys, binary([key]))[0])
 
     def only(self, keys: pa.Array) -> "Cells":
         """The cells of those among the given keys that are here."""
@@ -51,7 +46,8 @@ class Cells:
 
     def starting_with(self, prefixes: Sequence[bytes]) -> "Cells":
         # Keys are UTF-8, which never holds this byte.
-        spans = [np.arange(self.before(prefix), self.before(prefix + b"\xff")) for prefix in prefixes]
+        ends = ranks(self.keys, binary([prefix + b"\xff" for prefix in prefixes]))
+        spans = map(np.arange, ranks(self.keys, binary(prefixes)), ends)
         return self.take(np.unique(np.concatenate([np.empty(0, np.int64), *spans])))
 
 
@@ -79,19 +75,31 @@ def buffers(values: pa.Array) -> tuple[NDArray[np.int64], NDArray[np.uint8]]:
     return np.frombuffer(offsets, np.int64, len(values) + 1, values.offset * 8), np.frombuffer(data or b"", np.uint8)
 
 
-def find(sorted_keys: pa.Array, probes: pa.Array) -> NDArray[np.int64]:
-    """Each probe's row among the keys, or -1."""
-    if not _compiled(len(sorted_keys)):
-        return np.asarray(pc.index_in(probes, value_set=sorted_keys).fill_null(-1), np.int64)
-    found = np.empty(len(probes), np.int64)
-    _kernels().search(*buffers(sorted_keys), *buffers(probes), found)
+def ranks(sorted_keys: pa.Array, probes: pa.Array) -> NDArray[np.int64]:
+    """For each probe, how many keys are lower."""
+    found = np.zeros(len(probes), np.int64)
+    if len(sorted_keys) and len(probes):
+        (offsets, data), (probe_offsets, probe_data) = buffers(sorted_keys), buffers(probes)
+        run("key_search", data, offsets, len(sorted_keys), probe_data, probe_offsets, len(probes), found)
     return found
 
 
-def unpack_cells(raw: Bytes, cells_in_file: int) -> Cells:
+def find(sorted_keys: pa.Array, probes: pa.Array) -> NDArray[np.int64]:
+    """Each probe's row among the keys, or -1."""
+    if not (len(sorted_keys) and len(probes)):
+        return np.full(len(probes), -1, np.int64)
+    rows = np.minimum(ranks(sorted_keys, probes), len(sorted_keys) - 1)
+    return np.where(pc.equal(sorted_keys.take(rows), probes).to_numpy(zero_copy_only=False), rows, -1)
+
+
+def unpack_cells(raw: Bytes) -> Cells:
     """The cells of one or more data blocks laid end to end."""
     data = np.frombuffer(raw, np.uint8)
-    starts = _compiled_starts(data) if _compiled(cells_in_file) else _starts(raw)
+    starts = np.empty(len(data) // _SMALLEST_CELL, np.int64)
+    count = run("cell_starts", data, len(data), starts, len(starts))
+    if count < 0:
+        raise DamagedError("the cells do not end with their block")
+    starts = starts[:count]
     if not len(starts):
         return concat([])
     if starts[-1] + _SMALLEST_CELL > len(data):
@@ -100,7 +108,7 @@ def unpack_cells(raw: Bytes, cells_in_file: int) -> Cells:
     bounds = np.empty((len(starts), 4), np.int64)
     bounds[:, 0] = starts + _PREFIX.itemsize
     bounds[:, 1] = bounds[:, 0] + prefixes["row"]
-    bounds[:, 2] = starts + _SIZES.size + prefixes["key"]
+    bounds[:, 2] = starts + _SIZES_BYTES + prefixes["key"]
     bounds[:, 3] = bounds[:, 2] + prefixes["value"]
     if (bounds[:, 1] > bounds[:, 2]).any():
         raise DamagedError("a cell's row is longer than its key")
@@ -127,30 +135,3 @@ def pack_cells(cells: Cells) -> pa.Array:
 
 def ascending(keys: pa.Array) -> bool:
     return len(keys) < 2 or bool(pc.all(pc.less(keys[:-1], keys[1:])).as_py())
-
-
-def _starts(raw: Bytes) -> NDArray[np.int64]:
-    starts, at, last, sizes_at = [], 0, len(raw) - _SIZES.size, _SIZES.unpack_from
-    while at <= last:
-        starts.append(at)
-        key_size, value_size = sizes_at(raw, at)
-        at += 9 + key_size + value_size
-    if at != len(raw):
-        raise DamagedError("the cells do not end with their block")
-    return np.array(starts, np.int64)
-
-
-def _compiled_starts(data: NDArray[np.uint8]) -> NDArray[np.int64]:
-    starts = np.empty(len(data) // _SMALLEST_CELL, np.int64)
-    count = _kernels().cell_starts(data, starts)
-    if count < 0:
-        raise DamagedError("the cells do not end with their block")
-    return starts[:count]
-
-
-def _compiled(cells: int) -> bool:
-    return cells >= (_COMPILE_FROM // 20 if "numba" in sys.modules else _COMPILE_FROM)
-
-
-def _kernels() -> Any:
-    return import_module("laketender.formats.hfile.kernels")

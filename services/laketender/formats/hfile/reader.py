@@ -4,12 +4,13 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import pyarrow as pa
 
 from laketender.errors import DamagedError, RefusedError
 from laketender.formats.hfile import blocks
 from laketender.formats.hfile.blocks import Bytes, Entry
-from laketender.formats.hfile.cells import Cells, ascending, binary, concat, unpack_cells
+from laketender.formats.hfile.cells import Cells, ascending, binary, concat, ranks, unpack_cells
 
 ReadRange = Callable[[int, int], Bytes]
 """Given a start and an end, the bytes between them."""
@@ -67,10 +68,10 @@ class HFile:
     def seek(self, keys: pa.Array) -> Cells:
         """The cells of those among the keys that the file holds. Only blocks that could hold one are read."""
         probes = binary(keys).sort()
-        homes = [bisect_right(self._first_keys, key) - 1 for key in probes.to_pylist()]
+        bounds = np.append(ranks(probes, binary(self._first_keys)), len(probes))
         sought, found = Cells(probes, probes), []
         with self._named():
-            for cells in self._cells(sorted(set(homes) - {-1}), BATCH_BYTES):
+            for cells in self._cells(np.flatnonzero(np.diff(bounds)).tolist(), BATCH_BYTES):
                 within = sought[sought.before(cells.keys[0].as_py()) : sought.before(cells.keys[-1].as_py()) + 1]
                 found.append(cells.only(within.keys))
         return concat(found)
@@ -100,10 +101,10 @@ class HFile:
                 raws.append(raw)
                 size += len(raw)
                 if size >= batch_bytes:
-                    yield unpack_cells(b"".join(raws), self.count)
+                    yield unpack_cells(b"".join(raws))
                     raws, size = [], 0
         if size:
-            yield unpack_cells(b"".join(raws), self.count)
+            yield unpack_cells(b"".join(raws))
 
     def _trailer(self) -> dict[int, int]:
         trailer = self._tail[-blocks.TRAILER_SIZE :]
