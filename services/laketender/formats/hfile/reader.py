@@ -50,7 +50,7 @@ class HFile:
     @classmethod
     def of(cls, content: Bytes, name: str = "an HFile") -> "HFile":
         """An HFile in memory, as a log block holds one."""
-        view = memoryview(content)
+        view = memoryview(content).cast("B")
         return cls(lambda start, end: view[start:end], len(view), name)
 
     def scan(self, batch_bytes: int = BATCH_BYTES) -> Iterator[Cells]:

@@ -1,0 +1,1 @@
+"""Laketender against Hudi on Spark. Run `python -m benchmarks --help`."""

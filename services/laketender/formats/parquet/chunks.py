@@ -1,0 +1,118 @@
+"""Column chunks as things that move between files, with their page indexes and Parquet bloom filters."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from laketender.errors import DamagedError
+from laketender.formats.parquet import thrift
+from laketender.formats.parquet.footer import Footer, GroupField, read_footer, read_range
+from laketender.formats.parquet.thrift import I64, Struct
+
+READ_SIZE = 16 << 20
+_BLOOM_HEADER_LIMIT = 64
+
+
+class ChunkField:
+    FILE, OFFSET, META, OFFSET_INDEX, OFFSET_INDEX_SIZE, COLUMN_INDEX, COLUMN_INDEX_SIZE = range(1, 8)
+
+
+class MetaField:
+    PATH, CODEC, VALUES, RAW_SIZE, STORED_SIZE = range(3, 8)
+    DATA_PAGE, INDEX_PAGE, DICTIONARY_PAGE, STATISTICS = range(9, 13)
+    BLOOM, BLOOM_SIZE = 14, 15
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """The offsets in `meta` and `offset_index` count from the file that the chunk was in, or last put in."""
+
+    meta: Struct
+    data: Iterable[bytes | memoryview]
+    column_index: bytes | None = None
+    offset_index: Struct | None = None
+    bloom: bytes | None = None
+
+    @property
+    def start(self) -> int:
+        return _start(self.meta)
+
+    def moved(self, start: int) -> "Chunk":
+        shift = start - self.start
+        offsets = {n: self.meta.count(n, 0) for n in (MetaField.DATA_PAGE, MetaField.DICTIONARY_PAGE)}
+        meta = self.meta.changed({n: (I64, at + shift) if at else None for n, at in offsets.items()})
+        index = self.offset_index
+        if index is not None:
+            pages = [page.changed({1: (I64, page.count(1) + shift)}) for page in index.structs(1)]
+            index = index.changed({1: thrift.struct_list(pages)})
+        return Chunk(meta.changed({MetaField.INDEX_PAGE: None}), self.data, self.column_index, index, self.bloom)
+
+
+def _start(meta: Struct) -> int:
+    # Some writers say 0 for no dictionary page.
+    data = meta.count(MetaField.DATA_PAGE)
+    return min(meta.count(MetaField.DICTIONARY_PAGE, 0) or data, data)
+
+
+class _Window:
+    """Reads ahead, so that neighbouring ranges cost one request."""
+
+    def __init__(self, file: BinaryIO, end: int) -> None:
+        self._file, self._end = file, end
+        self._start, self._data = 0, memoryview(b"")
+
+    def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
+        if offset + size > self._end:
+            raise DamagedError(f"a Parquet footer points to {size} bytes at offset {offset}, outside the file's data")
+        while size:
+            if not 0 <= offset - self._start < len(self._data):
+                self._start = offset
+                self._data = memoryview(read_range(self._file, offset, min(READ_SIZE, self._end - offset)))
+            piece = self._data[offset - self._start :][:size]
+            yield piece
+            offset, size = offset + len(piece), size - len(piece)
+
+    def read(self, offset: int, size: int) -> bytes:
+        return b"".join(self.pieces(offset, size))
+
+
+class Source:
+    """A file to copy chunks from. It holds at most two reads of `READ_SIZE`."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.footer: Footer = read_footer(file)
+        self._pages = _Window(file, self.footer.start)
+        self._indexes = _Window(file, self.footer.start)
+
+    def chunks(self, group: int) -> list[Chunk]:
+        """A row group's chunks. Their data is read only when it is iterated."""
+        entries = self.footer.row_groups[group].structs(GroupField.CHUNKS)
+        if any(ChunkField.FILE in entry for entry in entries):
+            raise DamagedError("a Parquet footer points to chunks in another file")
+        # Writers keep each kind of index together, in this order.
+        column_indexes = [self._index(entry, ChunkField.COLUMN_INDEX) for entry in entries]
+        offset_indexes = [self._index(entry, ChunkField.OFFSET_INDEX) for entry in entries]
+        metas = [entry.struct(ChunkField.META) for entry in entries]
+        return [
+            Chunk(
+                meta,
+                self._pages.pieces(_start(meta), meta.count(MetaField.STORED_SIZE)),
+                column_index,
+                thrift.decode(offset_index)[0] if offset_index else None,
+                self._bloom(meta),
+            )
+            for meta, column_index, offset_index in zip(metas, column_indexes, offset_indexes, strict=True)
+        ]
+
+    def _index(self, entry: Struct, offset_field: int) -> bytes | None:
+        if offset_field not in entry:
+            return None
+        return self._indexes.read(entry.count(offset_field), entry.count(offset_field + 1))
+
+    def _bloom(self, meta: Struct) -> bytes | None:
+        if not (offset := meta.count(MetaField.BLOOM, 0)):
+            return None
+        # Older footers do not give the filter's size.
+        ahead = max(min(_BLOOM_HEADER_LIMIT, self.footer.start - offset), 0)
+        header, header_size = thrift.decode(self._indexes.read(offset, ahead))
+        return self._indexes.read(offset, header_size + header.count(1))

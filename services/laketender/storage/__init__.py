@@ -1,0 +1,1 @@
+"""Files and locks, on any store that fsspec reaches."""

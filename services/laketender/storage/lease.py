@@ -1,0 +1,91 @@
+"""What locks and heartbeats share: a named owner, and a thread that keeps its claim fresh."""
+
+import json
+import os
+import socket
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+
+from laketender.errors import StorageError
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The content of a lock or heartbeat file of ours. Hudi leaves its own empty, and never reads them."""
+
+    token: str
+    label: str
+    process_space: str | None = None
+    pid: int | None = None
+    """Absent where the work spans processes, so that no one of them stands for the owner."""
+    gave_up: bool = False
+
+    @classmethod
+    def this_process(cls) -> "Owner":
+        label = f"laketender on {socket.gethostname()}, process {os.getpid()}"
+        return cls(uuid.uuid4().hex, label, _process_space(), os.getpid())
+
+    @classmethod
+    def spanning_processes(cls, label: str) -> "Owner":
+        return cls(uuid.uuid4().hex, label)
+
+    @classmethod
+    def decode(cls, content: bytes) -> "Owner | None":
+        try:
+            stored = json.loads(content)["laketender"]
+            return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
+        except (ValueError, KeyError, TypeError):
+            return None
+
+    def encode(self) -> bytes:
+        return json.dumps({"laketender": asdict(self)}).encode()
+
+    def is_gone(self) -> bool:
+        """True only when that is certain without waiting for the lease to run out."""
+        if self.gave_up:
+            return True
+        visible = self.pid is not None and self.process_space is not None and self.process_space == _process_space()
+        return visible and not _runs(self.pid or 0)
+
+
+def _runs(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+@cache
+def _process_space() -> str | None:
+    """Names the set of processes whose ids mean the same as ours: one boot, one container."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot}/{socket.gethostname()}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return None
+
+
+class Renewer:
+    """Calls `renew` at intervals until it is stopped or `renew` says that the claim is lost."""
+
+    def __init__(self, renew: Callable[[], bool], seconds: float) -> None:
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(renew, seconds), daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _run(self, renew: Callable[[], bool], seconds: float) -> None:
+        while not self._stopped.wait(seconds):
+            # A store that fails now may answer next time; the commit checks the claim for itself.
+            with suppress(StorageError):
+                if not renew():
+                    return

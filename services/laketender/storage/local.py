@@ -1,0 +1,96 @@
+"""A local disk that behaves as an object store does: a file appears whole or not at all.
+
+Hadoop keeps a `.name.crc` twin of each local file and fails a read if it is stale, so it goes with its file.
+"""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO
+
+from fsspec.implementations.local import LocalFileSystem
+
+
+class LocalDisk(LocalFileSystem):  # type: ignore[misc]
+    def ls(self, path: str, detail: bool = True, **options: Any) -> list[dict[str, Any]]:
+        found = []
+        with os.scandir(path) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    status, kind = entry.stat(), "directory" if entry.is_dir() else "file"
+                    found.append({"name": entry.path, "type": kind, "size": status.st_size, "mtime": status.st_mtime})
+        return found
+
+    def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **options: Any) -> None:
+        if not value and mode == "create":
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            open(path, "xb").close()
+            _remove(_checksum_twin(path))
+            return
+        with _staged(path, _beside(path, f".partial-{uuid.uuid4().hex}"), replace=mode != "create") as file:
+            file.write(value)
+
+    @contextmanager
+    def writing(self, path: str) -> Iterator[BinaryIO]:
+        with _staged(path, _partial_twin(path), replace=True) as file:
+            yield file
+
+    def rm_file(self, path: str) -> None:
+        for name in (_checksum_twin(path), _partial_twin(path), path):
+            _remove(name)
+
+    def renew(self, path: str, value: bytes) -> bool:
+        # Touching the open file cannot disturb a successor that has taken the name meanwhile.
+        with open(path, "rb") as file:
+            if file.read() != value:
+                return False
+            os.utime(file.fileno())
+            return True
+
+
+@contextmanager
+def _staged(path: str, stage: str, replace: bool) -> Iterator[BinaryIO]:
+    folder = os.path.dirname(path)
+    os.makedirs(folder, exist_ok=True)
+    try:
+        with open(stage, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if replace:
+            _remove(_checksum_twin(path))
+            os.replace(stage, path)
+        else:
+            os.link(stage, path)
+            _remove(_checksum_twin(path))
+        _sync(folder)
+    finally:
+        _remove(stage)
+
+
+def _sync(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _beside(path: str, name: str) -> str:
+    return os.path.join(os.path.dirname(path), name)
+
+
+def _checksum_twin(path: str) -> str:
+    return _beside(path, f".{os.path.basename(path)}.crc")
+
+
+def _partial_twin(path: str) -> str:
+    """A name that Hudi's listings pass over, and that deleting `path` finds again after a crash."""
+    return _beside(path, f".partial-{hashlib.sha256(os.path.basename(path).encode()).hexdigest()[:32]}")
+
+
+def _remove(path: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(path)

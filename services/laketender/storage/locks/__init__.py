@@ -1,0 +1,1 @@
+"""The table lock, by the protocols of Hudi's own lock providers."""

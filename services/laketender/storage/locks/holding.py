@@ -1,0 +1,71 @@
+"""Waiting for a lock, holding it and letting go, whatever its provider."""
+
+import random
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from laketender.errors import BlockedError, CommitFailedError, StorageError
+from laketender.storage.locks.protocol import Lock, LockSettings, Provider
+
+RELEASE_ATTEMPTS = 5
+
+
+class TableLock:
+    """Re-entrant for one thread; other threads and processes wait."""
+
+    def __init__(self, lock: Lock, settings: LockSettings) -> None:
+        self.provider = lock
+        self.longest_hold_seconds = 0.0
+        self._settings = settings
+        self._threads = threading.RLock()
+        self._depth = 0
+        self._keep_until = 0.0
+
+    @contextmanager
+    def hold(self) -> Iterator[None]:
+        with self._threads:
+            if self._depth == 0:
+                self._acquire()
+            self._depth += 1
+            began = time.monotonic()
+            try:
+                yield
+            finally:
+                self._depth -= 1
+                if self._depth == 0:
+                    time.sleep(max(0.0, self._keep_until - time.monotonic()))
+                    self._release()
+                    self.longest_hold_seconds = max(self.longest_hold_seconds, time.monotonic() - began)
+
+    def outlast_clock_skew(self) -> None:
+        """Keep this hold until the next holder's clock, even if it runs behind, has passed the present."""
+        assert self._depth, "instants are timed under the lock"
+        if self._settings.provider is not Provider.NONE:
+            self._keep_until = time.monotonic() + self._settings.clock_skew_ms / 1000
+
+    def confirm(self) -> None:
+        """Call this just before the write that the lock protects."""
+        if not (self._depth and self.provider.is_held()):
+            raise CommitFailedError("The table lock was lost before the commit, so nothing was committed. Run again.")
+
+    def _acquire(self) -> None:
+        deadline, pause = time.monotonic() + self._settings.wait_seconds, 0.01
+        while not self.provider.try_acquire():
+            if time.monotonic() >= deadline:
+                holder = self.provider.holder() or "another process"
+                raise BlockedError(
+                    f"The table lock is held by {holder}; waited {self._settings.wait_seconds:g} s. "
+                    "Run again later. If that holder is dead, remove its lock.",
+                    "lock",
+                )
+            time.sleep(pause * random.uniform(0.5, 1.5))
+            pause = min(pause * 2, 0.5)
+
+    def _release(self) -> None:
+        for attempt in range(RELEASE_ATTEMPTS - 1):
+            with suppress(StorageError):
+                return self.provider.release()
+            time.sleep(0.05 * 3**attempt)
+        return self.provider.release()

@@ -1,0 +1,193 @@
+"""One folder of a store. Paths are relative to it, joined by `/`, and can never leave it."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, BinaryIO
+
+import fsspec
+
+from laketender.errors import RefusedError, StorageError, UsageError
+from laketender.storage.local import LocalDisk
+
+PARALLEL_REQUESTS = 16
+
+
+class MissingFileError(StorageError):
+    pass
+
+
+class FileExistsAlreadyError(StorageError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    path: str
+    size: int
+    modified: float
+    """Seconds since the epoch, by the store's clock."""
+    is_folder: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+def join(*parts: str) -> str:
+    """Join path parts, of which the root partition is the empty one."""
+    return "/".join(part for part in parts if part)
+
+
+@dataclass(frozen=True)
+class Storage:
+    filesystem: Any
+    root: str
+    """The folder as `filesystem` names it."""
+    uri: str
+    """The folder as Hudi names it."""
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> "Storage":
+        location = os.fspath(location)
+        if "://" not in location or location.startswith("file:"):
+            root = os.path.abspath(os.path.expanduser(re.sub(r"^file:(//)?", "", location)))
+            return cls(LocalDisk(), root, root)
+        try:
+            filesystem, root = fsspec.url_to_fs(location, use_listings_cache=False, **(options or {}))
+        except (ImportError, ValueError) as error:
+            raise UsageError(f"{location} is on a store that fsspec cannot open: {error}") from error
+        return cls(filesystem, root.rstrip("/"), location.rstrip("/"))
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.filesystem, LocalDisk)
+
+    def child(self, path: str) -> "Storage":
+        return Storage(self.filesystem, self._full(path), self.absolute(path))
+
+    def absolute(self, path: str) -> str:
+        """The form that Hudi's clean, clustering and rollback plans hold."""
+        return join(self.uri, self._inside(path))
+
+    def relative(self, uri: str) -> str:
+        """The inverse of `absolute`, whichever spelling of the scheme the writer used."""
+        root, path = (re.sub(r"^[a-z0-9]+:/*|^/+", "", text) for text in (self.uri, uri))
+        if not path.startswith(f"{root}/"):
+            raise self._outside(uri)
+        return self._inside(path[len(root) + 1 :])
+
+    def list(self, folder: str) -> Sequence[FileInfo]:
+        """The folder's files and folders; none if it is missing."""
+        try:
+            with self._request("list", folder) as full:
+                entries = self.filesystem.ls(full, detail=True)
+        except MissingFileError:
+            return []
+        return [info for info in map(self._info, entries) if info.path != folder]
+
+    def walk(self, folder: str) -> Sequence[FileInfo]:
+        """Every file below the folder."""
+        return [file for entry in self.list(folder) for file in (self.walk(entry.path) if entry.is_folder else [entry])]
+
+    def stat(self, path: str) -> FileInfo | None:
+        with suppress(MissingFileError), self._request("look at", path) as full:
+            return self._info(self.filesystem.info(full))
+        return None
+
+    def read(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
+        with self._request("read", path) as full:
+            content: bytes = self.filesystem.cat_file(full, start, end)
+        return content
+
+    def read_if_present(self, path: str) -> bytes | None:
+        with suppress(MissingFileError):
+            return self.read(path)
+        return None
+
+    @contextmanager
+    def reading(self, path: str) -> Iterator[BinaryIO]:
+        """A seekable file. On an object store each read is a request, so make them few and large."""
+        with self._request("read", path) as full, self.filesystem.open(full, "rb") as file:
+            yield file
+
+    def create(self, path: str, content: bytes = b"") -> None:
+        """Write a new file whole, or raise `FileExistsAlreadyError`."""
+        with self._request("create", path) as full:
+            self.filesystem.pipe_file(full, content, mode="create")
+
+    def put(self, path: str, content: bytes) -> None:
+        """Write a file whole, in place of any earlier one."""
+        with self._request("write", path) as full:
+            self.filesystem.pipe_file(full, content, mode="overwrite")
+
+    def renew(self, path: str, content: bytes) -> bool:
+        """Move the file's time forward if it still holds `content`, and say whether it did."""
+        with suppress(MissingFileError), self._request("renew", path) as full:
+            return bool(self.filesystem.renew(full, content))
+        return False
+
+    @contextmanager
+    def writing(self, path: str) -> Iterator[BinaryIO]:
+        """Stream a large file, which appears only if the block ends well. Leave closing it to the block."""
+        with self._request("write", path) as full, self.filesystem.writing(full) as file:
+            yield file
+
+    def delete(self, path: str) -> None:
+        """A missing file counts as deleted."""
+        with suppress(MissingFileError), self._request("delete", path) as full:
+            self.filesystem.rm_file(full)
+
+    def delete_all(self, paths: Iterable[str]) -> None:
+        """In no particular order."""
+        with ThreadPoolExecutor(1 if self.is_local else PARALLEL_REQUESTS) as pool:
+            for _ in pool.map(self.delete, paths):
+                pass
+
+    def delete_folder(self, folder: str) -> None:
+        for entry in self.list(folder):
+            (self.delete_folder if entry.is_folder else self.delete)(entry.path)
+        if self.is_local:
+            with suppress(OSError):
+                self.filesystem.rmdir(self._full(folder))
+
+    def make_folder(self, folder: str) -> None:
+        with self._request("create", folder) as full:
+            self.filesystem.makedirs(full, exist_ok=True)
+
+    @contextmanager
+    def _request(self, verb: str, path: str) -> Iterator[str]:
+        try:
+            yield self._full(path)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise MissingFileError(f"Cannot {verb} {self.absolute(path)}: it does not exist.") from error
+        except FileExistsError as error:
+            raise FileExistsAlreadyError(f"Cannot {verb} {self.absolute(path)}: it exists already.") from error
+        except OSError as error:
+            reason = error.strerror or error
+            raise StorageError(f"Cannot {verb} {self.absolute(path)}: {reason}. Mend that and run again.") from error
+
+    def _full(self, path: str) -> str:
+        return join(self.root, self._inside(path))
+
+    def _inside(self, path: str) -> str:
+        if path.startswith("/") or "\0" in path or "://" in path or ".." in path.split("/"):
+            raise self._outside(path)
+        return path
+
+    def _outside(self, path: str) -> RefusedError:
+        return RefusedError(
+            f"The path {path!r} lies outside {self.uri}, so it is left alone. "
+            "If the table was copied or moved with a plan pending, finish that plan at the old place.",
+            "path outside the table",
+        )
+
+    def _info(self, entry: Mapping[str, Any]) -> FileInfo:
+        moment = entry.get("mtime") or entry.get("LastModified") or entry.get("created") or 0
+        seconds = moment.timestamp() if isinstance(moment, datetime) else float(moment)
+        path = entry["name"][len(self.root) :].strip("/")
+        return FileInfo(path, entry["size"] or 0, seconds, entry["type"] == "directory")

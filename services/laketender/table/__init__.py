@@ -1,0 +1,1 @@
+"""A Hudi table as values: its properties, timeline, schema and files."""

@@ -1,0 +1,131 @@
+"""Writes Hudi's Parquet base files: from rows, by splicing an older one, or from row groups of several."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from laketender.formats.avro.arrow import arrow_field
+from laketender.formats.avro.schema import Schema, with_leading
+from laketender.formats.bloom import Keys
+from laketender.formats.parquet.chunks import Source
+from laketender.formats.parquet.encoding import Compression
+from laketender.formats.parquet.footer import Footer
+from laketender.formats.parquet.shape import Shape, new_shape
+from laketender.formats.parquet.values import VARIABLE_WIDTH, with_decimal_width
+from laketender.formats.parquet.writer import ROW_GROUP_BYTES, Replacements, Writer
+from laketender.storage.store import Storage
+from laketender.table.base_keys import KeySummary
+from laketender.table.base_options import BaseFileOptions
+from laketender.table.meta_columns import FILE_NAME, META_COLUMNS, RECORD_KEY
+
+Rows = pa.RecordBatch | pa.Table
+
+
+@dataclass(frozen=True)
+class WrittenFile:
+    path: str
+    size: int
+    footer: Footer
+
+    @property
+    def rows(self) -> int:
+        return self.footer.rows
+
+
+def write_base_file(
+    storage: Storage,
+    path: str,
+    schema: Schema,
+    batches: Iterable[Rows],
+    options: BaseFileOptions,
+    row_group_bytes: int = ROW_GROUP_BYTES,
+) -> WrittenFile:
+    """A whole file, which appears only if all goes well. With no rows it still has a schema and a filter.
+
+    `schema` is the table's, with or without meta columns. Meta columns that the batches lack are null, and
+    `_hoodie_file_name` is set here. About twice `row_group_bytes` is held in memory.
+    """
+    with storage.writing(path) as sink:
+        writer = BaseFileWriter(sink, path, schema, options, row_group_bytes=row_group_bytes)
+        for batch in batches:
+            writer.write(batch)
+        return writer.close()
+
+
+class BaseFileWriter:
+    def __init__(
+        self,
+        sink: BinaryIO,
+        path: str,
+        schema: Schema,
+        options: BaseFileOptions,
+        shape: Shape | None = None,
+        row_group_bytes: int = ROW_GROUP_BYTES,
+    ) -> None:
+        """To copy row groups, give the `shape` of their files. Rows that it cannot hold raise `MisfitError`."""
+        self._path, self._options = path, options
+        compression = Compression(options.codec, options.level)
+        self._writer = Writer(sink, shape or base_shape(schema), compression, row_group_bytes)
+        self._keys = KeySummary.empty(options) if options.meta_fields else None
+        avro = with_leading(schema, META_COLUMNS).text.encode()
+        self._key_values = {b"parquet.avro.schema": avro, b"writer.model.name": b"avro"}
+
+    def continue_from(self, footer: Footer, keys: KeySummary | None) -> None:
+        """Begin with the footer keys and the key summary of the file that is being spliced."""
+        self._key_values, self._keys = footer.key_values, keys
+
+    def write(self, rows: Rows) -> None:
+        columns = {name: pa.nulls(len(rows), pa.string()) for name in META_COLUMNS if name not in rows.schema.names}
+        columns |= dict(zip(rows.schema.names, rows.columns, strict=True))
+        columns |= self._file_name(len(rows))
+        self.add_keys(columns[RECORD_KEY])
+        self._writer.write(pa.table(columns))
+
+    def copy(self, source: Source, group: int, changed: Replacements = ()) -> None:
+        """Add a row group, with the `changed` columns and the file name encoded anew. Its keys are not added."""
+        position = self._writer.shape.arrow.get_field_index
+        file_name = self._file_name(source.footer.group_rows[group]).items()
+        self._writer.copy(source, group, heapq.merge(file_name, changed, key=lambda pair: position(pair[0])))
+
+    def add_keys(self, keys: Keys) -> None:
+        if self._keys:
+            self._keys.add(keys, self._options)
+
+    def close(self) -> WrittenFile:
+        footer = self._writer.close(self._key_values | (self._keys.key_values if self._keys else {}))
+        return WrittenFile(self._path, self._writer.size, footer)
+
+    def _file_name(self, rows: int) -> dict[str, pa.Array]:
+        if not self._options.meta_fields:
+            return {}
+        return {FILE_NAME: pa.DictionaryArray.from_arrays(np.zeros(rows, np.int32), [self._path.rpartition("/")[2]])}
+
+
+def base_shape(schema: Schema) -> Shape:
+    """The layout of a new file. `as_in(footer)` on it says whether an old file can be spliced."""
+    record = with_leading(schema, META_COLUMNS)
+    return new_shape(pa.schema([_stored_field(each.name, each.schema) for each in record.fields]), record.name)
+
+
+def _stored_field(name: str, schema: Schema) -> pa.Field:
+    """Hudi's Avro reader asks a file for exactly the layout that the Avro schema implies."""
+    field, held = arrow_field(name, schema), schema.non_null
+    if held.is_decimal:
+        fewest = (10**held.precision).bit_length() // 8 + 1
+        width = held.size if held.kind == "fixed" else VARIABLE_WIDTH
+        return field if width == fewest else with_decimal_width(field, width)
+    match held.kind:
+        case "record":
+            return field.with_type(pa.struct([_stored_field(each.name, each.schema) for each in held.fields]))
+        case "union":
+            branches = enumerate(each for each in held.branches if each.kind != "null")
+            return field.with_type(pa.struct([_stored_field(f"member{n}", b).with_nullable(True) for n, b in branches]))
+        case "array":
+            return field.with_type(pa.list_(_stored_field("element", held.items)))
+        case "map":
+            return field.with_type(pa.map_(pa.string(), _stored_field("value", held.items)))
+    return field

@@ -1,0 +1,55 @@
+"""How base files are written. The table does not record it, so it comes from the writer's options."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from laketender.errors import UsageError
+from laketender.settings import require_at_least
+from laketender.table.properties import TableProperties
+
+_TOP_LEVELS = {"gzip": 12, "zstd": 22, "brotli": 11, "snappy": 0, "uncompressed": 0}
+_NUMBERS = {
+    "level": ("laketender.parquet.compression.level", int),
+    "bloom_keys": ("hoodie.index.bloom.num_entries", int),
+    "bloom_error_rate": ("hoodie.index.bloom.fpp", float),
+    "bloom_max_keys": ("hoodie.bloom.index.filter.dynamic.max.entries", int),
+}
+
+
+@dataclass(frozen=True)
+class BaseFileOptions:
+    """The defaults are Hudi's."""
+
+    codec: str = "gzip"
+    level: int | None = None
+    meta_fields: bool = True
+    """Without them the meta columns are null, and there is no bloom filter."""
+    bloom_keys: int = 60_000
+    bloom_error_rate: float = 1e-9
+    bloom_max_keys: int = 100_000
+    bloom_dynamic: bool = True
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self, "level", "bloom_keys", "bloom_max_keys")
+        if self.codec not in _TOP_LEVELS:
+            raise UsageError(f"The Parquet codec {self.codec!r} cannot be written. Use {', '.join(_TOP_LEVELS)}.")
+        if (self.level or 0) > _TOP_LEVELS[self.codec]:
+            raise UsageError(f"{self.codec} has no compression level {self.level}. Lower it or leave it out.")
+        if not 0 < self.bloom_error_rate < 1:
+            raise UsageError(f"hoodie.index.bloom.fpp is {self.bloom_error_rate}; it must lie between 0 and 1.")
+
+    @classmethod
+    def of(cls, options: TableProperties) -> "BaseFileOptions":
+        """From `Table.options`."""
+        numbers: dict[str, Any] = {}
+        for name, (key, kind) in _NUMBERS.items():
+            try:
+                numbers |= {name: kind(options.get(key))} if options.get(key) else {}
+            except ValueError:
+                raise UsageError(f"{key} is {options.get(key)!r}; it must be a number.") from None
+        return cls(
+            codec=options.get("hoodie.parquet.compression.codec", "gzip").lower() or "uncompressed",
+            meta_fields=options.has_meta_fields,
+            bloom_dynamic=options.get("hoodie.bloom.index.filter.type").upper() != "SIMPLE",
+            **numbers,
+        )

@@ -1,0 +1,64 @@
+"""Splices a base file: encodes the column chunks that changed, copies the rest, and adds inserts at the end."""
+
+from collections.abc import Iterable
+
+from laketender.errors import DamagedError
+from laketender.formats.avro.schema import Schema
+from laketender.formats.parquet.chunks import Source
+from laketender.formats.parquet.footer import Footer, GroupField
+from laketender.formats.parquet.values import MisfitError
+from laketender.formats.parquet.writer import ROW_GROUP_BYTES, Replacements
+from laketender.settings import MB
+from laketender.storage.store import Storage
+from laketender.table.base_files import BaseFileWriter, Rows, WrittenFile, base_shape
+from laketender.table.base_keys import MIN_KEY, KeySummary
+from laketender.table.base_options import BaseFileOptions
+
+SMALL_ROW_GROUP = 4 * MB
+MAX_SMALL_ROW_GROUPS = 8
+
+
+def splice_base_file(
+    storage: Storage,
+    source_path: str,
+    path: str,
+    schema: Schema,
+    changes: Iterable[Replacements],
+    inserts: Iterable[Rows],
+    options: BaseFileOptions,
+    row_group_bytes: int = ROW_GROUP_BYTES,
+) -> WrittenFile:
+    """`changes` has an entry for each row group of the source. `inserts` is read after the last of them.
+
+    Raises `MisfitError`, and leaves no file, where the file has to be written whole instead.
+    """
+    with storage.reading(source_path) as file:
+        source = Source(file)
+        shape = base_shape(schema).as_in(source.footer)
+        if shape is None:
+            raise MisfitError("the base file's columns are not stored as the table's schema says")
+        if _small_groups(source.footer) > MAX_SMALL_ROW_GROUPS:
+            raise MisfitError("small row groups have piled up")
+        keys = _keys(source.footer) if options.meta_fields else None
+        with storage.writing(path) as sink:
+            writer = BaseFileWriter(sink, path, schema, options, shape, row_group_bytes)
+            writer.continue_from(source.footer, keys)
+            for group, changed in zip(range(len(source.footer.row_groups)), changes, strict=True):
+                writer.copy(source, group, changed)
+            for rows in inserts:
+                writer.write(rows)
+            return writer.close()
+
+
+def _small_groups(footer: Footer) -> int:
+    return sum(group.count(GroupField.RAW_SIZE) <= SMALL_ROW_GROUP for group in footer.row_groups)
+
+
+def _keys(footer: Footer) -> KeySummary | None:
+    try:
+        keys = KeySummary.read(footer.key_values)
+    except DamagedError as error:
+        raise MisfitError(str(error)) from error
+    if footer.rows and (keys.bounds is None if keys else MIN_KEY in footer.key_values):
+        raise MisfitError("the footer has a filter or a key range, but not both")
+    return keys

@@ -1,0 +1,90 @@
+"""Instant times: wall-clock text in the writer's time zone, which the table's properties may misstate."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from laketender.errors import BlockedError, UsageError
+from laketender.table.instant import Action, Instant
+from laketender.table.timeline import Timeline
+
+# Zones differ by a quarter of an hour at least; a slow start or a drifting clock, by less.
+ZONE_TOLERANCE_SECONDS = 600
+LONGEST_WAIT_SECONDS = 5
+
+
+def parse_zone(name: str) -> tzinfo:
+    name = name.strip()
+    try:
+        if offset := re.fullmatch(r"(?:UTC|GMT)?([+-])(\d{1,2})(?::?(\d\d))?", name, re.IGNORECASE):
+            distance = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+            return timezone(distance if offset[1] == "+" else -distance)
+        return UTC if name.upper() == "UTC" else ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+        raise UsageError(f"timezone is {name!r}; give a zone such as UTC, Asia/Kolkata or +05:30.") from error
+
+
+def format_time(seconds: float, zone: tzinfo) -> str:
+    return datetime.fromtimestamp(round(seconds, 3), zone).strftime("%Y%m%d%H%M%S%f")[:17]
+
+
+def parse_time(text: str, zone: tzinfo) -> float | None:
+    """Seconds since the epoch, or None for the counters that stand for times in a new metadata table."""
+    try:
+        fields = (text[:4], text[4:6], text[6:8], text[8:10], text[10:12], text[12:14])
+        year, month, day, hour, minute, second = map(int, fields)
+        return datetime(year, month, day, hour, minute, second, tzinfo=zone).timestamp() + int(text[14:17] or 0) / 1000
+    except (ValueError, OverflowError):
+        return None
+
+
+class Clock:
+    """One for a table and its metadata table, so that every time it gives is later than the last."""
+
+    def __init__(self, stated_zone: str | None, marked_utc: bool) -> None:
+        self._stated = parse_zone(stated_zone) if stated_zone else None
+        self._marked_utc = marked_utc
+        self._last = ""
+
+    def zone(self, timeline: Timeline) -> tzinfo:
+        """The stated zone, or else whichever of UTC and this machine's fits the newest instant's file time."""
+        if self._stated:
+            return self._stated
+        here = datetime.now().astimezone().tzinfo or UTC
+        candidates = (UTC, here) if self._marked_utc else (here, UTC)
+        newest = next((one for one in reversed(timeline.instants) if _is_timed(one)), None)
+        if newest is None:
+            return candidates[0]
+        for zone in candidates:
+            if abs(_lead(newest, zone)) < ZONE_TOLERANCE_SECONDS:
+                return zone
+        raise BlockedError(
+            f"The writer's time zone is unclear: read as UTC, {newest} is {_lead(newest, UTC) / 3600:+.1f} h from its "
+            "file's time. State the writer's zone with `timezone` or --timezone.",
+            "timezone",
+        )
+
+    def next_time(self, timeline: Timeline, zone: tzinfo) -> str:
+        """The present, once that is later than every time on the timeline."""
+        newest = max([self._last, *(max(one.time, one.completion_time or "")[:17] for one in timeline)])
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+        while (now := format_time(time.time(), zone)) <= newest:
+            ahead = (parse_time(newest, UTC) or 0) - (parse_time(now, UTC) or 0)
+            if time.monotonic() + ahead > deadline:
+                raise BlockedError(
+                    f"Instant {newest} lies {ahead:.0f} s in the future, where the time is {now} ({zone}). Correct "
+                    "`timezone` or this machine's clock; if summer time has just ended, wait for the hour to pass.",
+                    "timezone",
+                )
+            time.sleep(max(ahead, 0.001))
+        self._last = now
+        return now
+
+
+def _is_timed(instant: Instant) -> bool:
+    return instant.action is not Action.SAVEPOINT and parse_time(instant.time, UTC) is not None
+
+
+def _lead(instant: Instant, zone: tzinfo) -> float:
+    return (parse_time(instant.time, zone) or 0) - instant.began

@@ -1,0 +1,145 @@
+"""What a commit, delta commit or replace commit says it wrote."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from laketender.errors import DamagedError
+from laketender.table import records
+from laketender.table.layout import Layout
+from laketender.table.records import FLAG, INT, LONG, TEXT, TEXT_MAP, TEXTS, Record, array_of, map_of, optional, record
+
+NO_PREVIOUS_COMMIT = "null"
+
+
+@dataclass(frozen=True)
+class WriteStat:
+    partition: str
+    file_id: str
+    path: str
+    """Relative to the table. Empty in an inflight file, which names only file groups."""
+    size: int
+    """The whole file's size after this write."""
+    previous_commit: str = NO_PREVIOUS_COMMIT
+    rows: int = 0
+    inserts: int = 0
+    updates: int = 0
+    deletes: int = 0
+    bytes_written: int | None = None
+    """Less than `size` only where a log was appended to; by default the same."""
+    log_offset: int | None = None
+    log_version: int | None = None
+    base_file: str | None = None
+    log_files: tuple[str, ...] | None = None
+    cdc_files: Mapping[str, int] | None = None
+    previous_base_file: str | None = None
+    log_records: int = 0
+    log_blocks: int = 0
+    logs_compacted: int = 0
+    log_bytes_compacted: int = 0
+
+
+@dataclass(frozen=True)
+class CommitMetadata:
+    operation: str
+    stats: tuple[WriteStat, ...] = ()
+    extra: Mapping[str, str] = field(default_factory=dict)
+    compacted: bool = False
+    replaced: Mapping[str, tuple[str, ...]] | None = None
+    """File ids by partition; present exactly in a replace commit."""
+
+    @property
+    def schema(self) -> str | None:
+        return self.extra.get("schema") or None
+
+    @property
+    def file_groups(self) -> frozenset[tuple[str, str]]:
+        """Each partition and file id that was written to or replaced."""
+        replaced = ((partition, file_id) for partition, ids in (self.replaced or {}).items() for file_id in ids)
+        return frozenset((*((stat.partition, stat.file_id) for stat in self.stats), *replaced))
+
+
+_STAT_FIELDS = {
+    "file_id": ("fileId", TEXT),
+    "path": ("path", TEXT),
+    "previous_commit": ("prevCommit", TEXT),
+    "rows": ("numWrites", LONG),
+    "deletes": ("numDeletes", LONG),
+    "updates": ("numUpdateWrites", LONG),
+    "bytes_written": ("totalWriteBytes", LONG),
+    "partition": ("partitionPath", TEXT),
+    "log_records": ("totalLogRecords", LONG),
+    "inserts": ("numInserts", LONG),
+    "log_blocks": ("totalLogBlocks", LONG),
+    "size": ("fileSizeInBytes", LONG),
+    "log_version": ("logVersion", INT),
+    "log_offset": ("logOffset", LONG),
+    "base_file": ("baseFile", TEXT),
+    "log_files": ("logFiles", TEXTS),
+    "cdc_files": ("cdcStats", optional(map_of("long"))),
+    "previous_base_file": ("prevBaseFile", TEXT),
+    "logs_compacted": ("totalLogFilesCompacted", LONG),
+    "log_bytes_compacted": ("totalLogSizeCompacted", LONG),
+}
+# Hudi unboxes these, so they must not be null.
+_ZEROS = ("totalWriteErrors", "totalUpdatedRecordsCompacted", "totalCorruptLogBlock", "totalRollbackBlocks")
+_STAT = record("HoodieWriteStat", **dict(_STAT_FIELDS.values()), **dict.fromkeys(_ZEROS, LONG))
+_COMMIT_FIELDS = {
+    "partitionToWriteStats": optional(map_of(array_of(_STAT))),
+    "compacted": FLAG,
+    "extraMetadata": TEXT_MAP,
+    "version": records.VERSION,
+    "operationType": TEXT,
+}
+_COMMIT = record("HoodieCommitMetadata", **_COMMIT_FIELDS)
+_REPLACE_COMMIT = record(
+    "HoodieReplaceCommitMetadata", **_COMMIT_FIELDS, partitionToReplaceFileIds=optional(map_of(array_of("string")))
+)
+
+
+def encode_commit(commit: CommitMetadata, layout: Layout) -> bytes:
+    by_partition: dict[str, list[Record]] = {}
+    for stat in commit.stats:
+        stored = {name: getattr(stat, attribute) for attribute, (name, _) in _STAT_FIELDS.items()}
+        stored["totalWriteBytes"] = stat.size if stat.bytes_written is None else stat.bytes_written
+        stored["path"] = stat.path or None
+        by_partition.setdefault(stat.partition, []).append({**dict.fromkeys(_ZEROS, 0), **stored})
+    value: Record = {
+        "partitionToWriteStats": by_partition,
+        "compacted": commit.compacted,
+        "extraMetadata": dict(commit.extra),
+        "operationType": commit.operation,
+    }
+    if commit.replaced is not None:
+        value["partitionToReplaceFileIds"] = {partition: list(ids) for partition, ids in commit.replaced.items()}
+    if layout.commits_are_json:
+        return json.dumps(records.without_nulls(value), indent=2).encode()
+    return records.encode_record(_COMMIT if commit.replaced is None else _REPLACE_COMMIT, {**value, "version": 1})
+
+
+def decode_commit(content: bytes) -> CommitMetadata:
+    """Either encoding, since an upgraded table holds both. Hudi takes an empty file for a commit of nothing."""
+    if content.startswith(b"Obj"):
+        return records.decode_record(content, _commit)
+    try:
+        return _commit(records.without_nulls(json.loads(content or b"{}")))
+    except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise DamagedError(f"it is not commit metadata ({error})") from error
+
+
+def _commit(value: Record) -> CommitMetadata:
+    written, replaced = value.get("partitionToWriteStats", {}), value.get("partitionToReplaceFileIds")
+    return CommitMetadata(
+        operation=value.get("operationType", "UNKNOWN"),
+        stats=tuple(_stat(partition, stat) for partition, stats in written.items() for stat in stats),
+        extra=value.get("extraMetadata", {}),
+        compacted=value.get("compacted", False),
+        replaced=None if replaced is None else {partition: tuple(ids) for partition, ids in replaced.items()},
+    )
+
+
+def _stat(partition: str, stored: Record) -> WriteStat:
+    given = {attribute: stored[name] for attribute, (name, _) in _STAT_FIELDS.items() if name in stored}
+    if "log_files" in given:
+        given["log_files"] = tuple(given["log_files"])
+    return WriteStat(**{"file_id": "", "path": "", "size": 0, **given, "partition": partition})

@@ -1,0 +1,34 @@
+"""What the writer's release decides: merge and conflict rules. The table does not record the release."""
+
+from dataclasses import dataclass, replace
+
+from laketender.errors import UsageError
+from laketender.table.layout import Layout
+
+
+@dataclass(frozen=True)
+class Dialect:
+    release: str
+    newest_table_version: int
+    plans_conflict_with_writes: bool
+    """A write fails, or is lost, if a compaction is planned over its file groups while it runs."""
+
+
+_0_15 = Dialect("0.15", newest_table_version=6, plans_conflict_with_writes=True)
+_1_0 = Dialect("1.0", newest_table_version=8, plans_conflict_with_writes=True)
+_1_2 = Dialect("1.2", newest_table_version=9, plans_conflict_with_writes=False)
+DIALECTS = {
+    dialect.release: dialect
+    for dialect in (replace(_0_15, release="0.14"), _0_15, _1_0, replace(_1_2, release="1.1"), _1_2)
+}
+
+
+def dialect_of(writer: str | None, layout: Layout) -> Dialect:
+    """`writer` is a release, such as `1.2` or `0.15.0-amzn-1`."""
+    release = ".".join((writer or layout.default_writer).strip().split(".")[:2])
+    if release not in DIALECTS:
+        raise UsageError(f"writer is {writer!r}; give the writer's Hudi release, one of {', '.join(DIALECTS)}.")
+    dialect = DIALECTS[release]
+    if layout.version > dialect.newest_table_version:
+        raise UsageError(f"Hudi {release} cannot write table version {layout.version}. Correct the `writer` setting.")
+    return dialect

@@ -1,0 +1,137 @@
+"""Data files, their names, and the slices and groups that they form."""
+
+import random
+import re
+from dataclasses import dataclass
+
+from laketender.settings import MB
+from laketender.storage.store import FileInfo, join
+
+_BASE_NAME = re.compile(r"([^.].*)_(\d+-\d+-\d+)_(\d+)\.(parquet|hfile|orc|lance)")
+_LOG_NAME = re.compile(r"\.(.+)_(\d+)\.log\.(\d+)(?:_(\d+-\d+-\d+))?(\.cdc)?")
+
+GroupKey = tuple[str, str]
+"""A partition path and a file id."""
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile:
+    partition: str
+    name: str
+    file_id: str
+    instant: str
+    write_token: str
+    size: int
+    modified: float
+
+    @property
+    def path(self) -> str:
+        return join(self.partition, self.name)
+
+
+@dataclass(frozen=True, slots=True)
+class BaseFile(DataFile):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class LogFile(DataFile):
+    version: int
+    is_cdc: bool
+
+    @property
+    def order(self) -> tuple[str, int, str, bool]:
+        return self.instant, self.version, self.write_token, self.is_cdc
+
+
+def data_file(info: FileInfo) -> BaseFile | LogFile | None:
+    """What the file is, going by its name."""
+    partition, _, name = info.path.rpartition("/")
+    if log := _LOG_NAME.fullmatch(name):
+        file_id, instant, version, token, cdc = log.groups()
+        return LogFile(
+            partition, name, file_id, instant, token or "", info.size, info.modified, int(version), bool(cdc)
+        )
+    if base := _BASE_NAME.fullmatch(name):
+        return BaseFile(partition, name, base[1], base[3], base[2], info.size, info.modified)
+    return None
+
+
+def new_write_token() -> str:
+    """Tells one attempt's files from another's."""
+    return f"0-{random.SystemRandom().randrange(1, 10**9)}-0"
+
+
+def base_name(file_id: str, write_token: str, instant: str, extension: str = "parquet") -> str:
+    return f"{file_id}_{write_token}_{instant}.{extension}"
+
+
+def log_name(file_id: str, instant: str, version: int, write_token: str) -> str:
+    return f".{file_id}_{instant}.log.{version}_{write_token}"
+
+
+def log_to_base_ratio(log_bytes: int, base_bytes: int) -> float:
+    """Logs with no base file are measured against one megabyte, to keep the figure finite."""
+    return log_bytes / (base_bytes or MB)
+
+
+@dataclass(frozen=True, slots=True)
+class FileSlice:
+    partition: str
+    file_id: str
+    base_instant: str
+    base: BaseFile | None
+    logs: tuple[LogFile, ...]
+    """In the order in which they apply."""
+    cdc_logs: tuple[LogFile, ...] = ()
+
+    @property
+    def group(self) -> GroupKey:
+        return self.partition, self.file_id
+
+    @property
+    def files(self) -> tuple[DataFile, ...]:
+        return (*filter(None, [self.base]), *self.logs, *self.cdc_logs)
+
+    @property
+    def base_bytes(self) -> int:
+        return self.base.size if self.base else 0
+
+    @property
+    def log_bytes(self) -> int:
+        return sum(log.size for log in self.logs)
+
+    @property
+    def size(self) -> int:
+        return self.base_bytes + self.log_bytes
+
+    @property
+    def ratio(self) -> float:
+        return log_to_base_ratio(self.log_bytes, self.base_bytes)
+
+
+@dataclass(frozen=True, slots=True)
+class FileGroup:
+    partition: str
+    file_id: str
+    slices: tuple[FileSlice, ...]
+    """Oldest first. A pending compaction has opened a last one, with no base file."""
+    pending_compaction: str | None = None
+    replaced_by: str | None = None
+
+    @property
+    def key(self) -> GroupKey:
+        return self.partition, self.file_id
+
+    @property
+    def current(self) -> FileSlice:
+        """What a snapshot reads: under a pending compaction, the logs on both sides of it."""
+        last = self.slices[-1]
+        if last.base_instant != self.pending_compaction or len(self.slices) == 1:
+            return last
+        old = self.slices[-2]
+        logs, cdc_logs = old.logs + last.logs, old.cdc_logs + last.cdc_logs
+        return FileSlice(self.partition, self.file_id, old.base_instant, old.base, logs, cdc_logs)
+
+    def slice_before(self, time: str) -> FileSlice | None:
+        return next((file_slice for file_slice in reversed(self.slices) if file_slice.base_instant < time), None)

@@ -1,0 +1,74 @@
+"""Instants: the actions on a timeline and the states they pass through."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+
+from laketender.storage.store import FileInfo
+
+
+class Action(StrEnum):
+    COMMIT = "commit"
+    DELTA_COMMIT = "deltacommit"
+    REPLACE_COMMIT = "replacecommit"
+    COMPACTION = "compaction"
+    LOG_COMPACTION = "logcompaction"
+    CLUSTERING = "clustering"
+    CLEAN = "clean"
+    ROLLBACK = "rollback"
+    RESTORE = "restore"
+    SAVEPOINT = "savepoint"
+    INDEXING = "indexing"
+
+    @property
+    def completes_as(self) -> "Action":
+        return _COMPLETES_AS.get(self, self)
+
+    @property
+    def writes_data(self) -> bool:
+        return self.completes_as in (Action.COMMIT, Action.DELTA_COMMIT, Action.REPLACE_COMMIT)
+
+
+_COMPLETES_AS = {
+    Action.COMPACTION: Action.COMMIT,
+    Action.LOG_COMPACTION: Action.DELTA_COMMIT,
+    Action.CLUSTERING: Action.REPLACE_COMMIT,
+}
+
+
+class State(IntEnum):
+    REQUESTED = 1
+    INFLIGHT = 2
+    COMPLETED = 3
+
+
+@dataclass(frozen=True)
+class Instant:
+    time: str
+    """When it was requested. Times compare as text."""
+    action: Action
+    """As it was requested: a completed compaction is still `COMPACTION`, and pending clustering always `CLUSTERING`."""
+    completion_time: str | None
+    """From the file's name; absent while pending, and where the layout does not record it."""
+    files: Mapping[State, FileInfo] = field(compare=False, repr=False)
+
+    @property
+    def state(self) -> State:
+        return max(self.files)
+
+    @property
+    def is_completed(self) -> bool:
+        return State.COMPLETED in self.files
+
+    @property
+    def began(self) -> float:
+        """The file time of its first state."""
+        return self.files[min(self.files)].modified
+
+    @property
+    def modified(self) -> float:
+        """The file time of its latest state."""
+        return self.files[self.state].modified
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.time}"

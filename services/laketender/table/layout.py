@@ -1,0 +1,75 @@
+"""What the table version decides: names, encodings, and which slice a log belongs to."""
+
+from dataclasses import dataclass, replace
+
+from laketender.errors import RefusedError
+from laketender.table.instant import Action, State
+
+
+@dataclass(frozen=True)
+class Layout:
+    version: int
+    default_writer: str
+    timeline_folder: str
+    archive_folder: str
+    records_completion: bool
+    """Completed files are named `T_C.action`, and times are read under the lock."""
+    commits_are_json: bool
+    logs_name_their_commit: bool
+    """A log is named for the commit that wrote it, is sliced by that commit's completion, and goes when it is rolled
+    back. Otherwise it is named for its slice, only its blocks say who wrote them, and a rollback adds a block."""
+    clustering_action: Action
+    has_partial_blocks: bool
+    archive_is_history: bool
+    """Archived instants are Parquet files under a manifest, not a log."""
+    clean_inflight_holds_plan: bool
+
+    def instant_path(self, time: str, action: Action, state: State, completion_time: str | None = None) -> str:
+        if state is State.COMPLETED:
+            stem = f"{time}_{completion_time}" if self.records_completion else time
+            name = f"{stem}.{action.completes_as}"
+        elif action is Action.COMMIT and state is State.INFLIGHT:
+            name = f"{time}.inflight"
+        else:
+            name = f"{time}.{self.clustering_action if action is Action.CLUSTERING else action}.{state.name.lower()}"
+        return f"{self.timeline_folder}/{name}"
+
+
+_V6 = Layout(
+    version=6,
+    default_writer="0.15",
+    timeline_folder=".hoodie",
+    archive_folder=".hoodie/archived",
+    records_completion=False,
+    commits_are_json=True,
+    logs_name_their_commit=False,
+    clustering_action=Action.REPLACE_COMMIT,
+    has_partial_blocks=False,
+    archive_is_history=False,
+    clean_inflight_holds_plan=True,
+)
+_V8 = Layout(
+    version=8,
+    default_writer="1.0",
+    timeline_folder=".hoodie/timeline",
+    archive_folder=".hoodie/timeline/history",
+    records_completion=True,
+    commits_are_json=False,
+    logs_name_their_commit=True,
+    clustering_action=Action.CLUSTERING,
+    has_partial_blocks=True,
+    archive_is_history=True,
+    clean_inflight_holds_plan=True,
+)
+_V9 = replace(_V8, version=9, default_writer="1.2", clean_inflight_holds_plan=False)
+LAYOUTS = {layout.version: layout for layout in (_V6, _V8, _V9)}
+
+
+def layout_of(version: int) -> Layout:
+    if version not in LAYOUTS:
+        raise RefusedError(
+            f"Table version {version} is not served; versions 6, 8 and 9 are (Hudi 0.14 to 1.2). "
+            "Let a Hudi writer of one of those releases upgrade the table, or keep running its services in Hudi.",
+            f"table version {version}",
+        )
+    return LAYOUTS[version]

@@ -1,0 +1,107 @@
+"""`hoodie.properties`: what a table says of itself."""
+
+import time
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from laketender.errors import DamagedError, NotATableError
+from laketender.formats.properties import decode_properties, encode_properties
+from laketender.storage.store import Storage
+
+PATH = ".hoodie/hoodie.properties"
+BACKUP_PATH = f"{PATH}.backup"
+READ_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class TableProperties:
+    values: Mapping[str, str]
+
+    def get(self, key: str, default: str = "") -> str:
+        return self.values.get(key, default).strip()
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        return self.get(key, str(default)).lower() == "true"
+
+    def names(self, key: str) -> tuple[str, ...]:
+        """A comma-separated list."""
+        return tuple(name.strip() for name in self.get(key).split(",") if name.strip())
+
+    @property
+    def name(self) -> str:
+        return self.get("hoodie.table.name")
+
+    @property
+    def version(self) -> int:
+        return int(self.get("hoodie.table.version", "0"))
+
+    @property
+    def is_merge_on_read(self) -> bool:
+        return self.get("hoodie.table.type").upper() == "MERGE_ON_READ"
+
+    @property
+    def key_fields(self) -> tuple[str, ...]:
+        return self.names("hoodie.table.recordkey.fields")
+
+    @property
+    def ordering_fields(self) -> tuple[str, ...]:
+        return self.names("hoodie.table.ordering.fields") or self.names("hoodie.table.precombine.field")
+
+    @property
+    def partition_fields(self) -> tuple[str, ...]:
+        # The custom key generator writes `field:type`.
+        return tuple(name.partition(":")[0] for name in self.names("hoodie.table.partition.fields"))
+
+    @property
+    def has_meta_fields(self) -> bool:
+        return self.flag("hoodie.populate.meta.fields", True)
+
+    @property
+    def drops_partition_columns(self) -> bool:
+        return self.flag("hoodie.datasource.write.drop.partition.columns")
+
+    @property
+    def indexes(self) -> tuple[str, ...]:
+        """The metadata table's partitions; none if the table has no metadata table."""
+        return self.names("hoodie.table.metadata.partitions")
+
+    @property
+    def indexes_being_built(self) -> tuple[str, ...]:
+        return self.names("hoodie.table.metadata.partitions.inflight")
+
+
+def read_properties(storage: Storage) -> TableProperties:
+    """Hudi replaces the file by way of a backup, so either may be missing or half written for a moment."""
+    for attempt in range(READ_ATTEMPTS):
+        time.sleep(0.05 * attempt)
+        found = False
+        for path in (PATH, BACKUP_PATH):
+            content = storage.read_if_present(path)
+            found |= content is not None
+            if content and (properties := _if_whole(content)):
+                return properties
+    if found:
+        raise DamagedError(
+            f"{storage.absolute(PATH)} lacks the table's name or version, and has no usable backup. "
+            "Restore it from a copy, or with Hudi's `repair overwrite-hoodie-props`."
+        )
+    raise NotATableError(
+        f"{storage.uri} is not a Hudi table: it has no {PATH}. Give the folder that holds `.hoodie`, "
+        "or find the tables below a folder with `laketender init`."
+    )
+
+
+def _if_whole(content: bytes) -> TableProperties | None:
+    try:
+        properties = TableProperties(decode_properties(content))
+    except DamagedError:
+        return None
+    return properties if properties.name and properties.get("hoodie.table.version").isdecimal() else None
+
+
+def write_properties(storage: Storage, values: Mapping[str, str], *, replace: bool = False) -> None:
+    """Our write is atomic, so it needs no backup."""
+    identity = f"{values.get('hoodie.database.name', '')}.{values['hoodie.table.name']}"
+    content = encode_properties({**values, "hoodie.table.checksum": str(zlib.crc32(identity.encode()))})
+    (storage.put if replace else storage.create)(PATH, content)

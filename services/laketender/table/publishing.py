@@ -1,0 +1,30 @@
+"""Writing an instant's files. Only the transaction protocol and the metadata table's commit call these."""
+
+from laketender.errors import CommitFailedError, CommitUnknownError, StorageError
+from laketender.table.instant import Action, State
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+
+
+def publish(table: Table, time: str, action: Action, state: State, content: bytes = b"") -> None:
+    """The requested or the inflight file."""
+    table.storage.create(table.layout.instant_path(time, action, state), content)
+
+
+def publish_completed(table: Table, timeline: Timeline, time: str, action: Action, content: bytes) -> None:
+    """The commit point. The caller holds the lock, and listed `timeline` under it."""
+    completion_time = table.next_time(timeline) if table.layout.records_completion else None
+    path = table.layout.instant_path(time, action, State.COMPLETED, completion_time)
+    table.lock.confirm()
+    try:
+        table.storage.create(path, content)
+    except StorageError as error:
+        try:
+            landed = table.storage.read_if_present(path) == content
+        except StorageError:
+            raise CommitUnknownError(
+                f"It is unknown whether {action} {time} completed. {error} "
+                "`laketender timeline` shows it once the store answers, and running again is safe either way."
+            ) from error
+        if not landed:
+            raise CommitFailedError(f"{action} {time} did not complete. {error}") from error
