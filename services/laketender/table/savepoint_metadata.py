@@ -1,0 +1,56 @@
+"""The content of a completed savepoint: the files that the cleaner must keep."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from laketender.storage.store import join
+from laketender.table import records
+from laketender.table.instant import Instant, State
+from laketender.table.records import VERSION, Record, array_of, map_of, record
+from laketender.table.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class SavepointMetadata:
+    files: Mapping[str, tuple[str, ...]]
+    """Base and log file names by partition."""
+    user: str = ""
+    comment: str = ""
+    created_ms: int = 0
+
+    @property
+    def paths(self) -> frozenset[str]:
+        return frozenset(join(partition, name) for partition, names in self.files.items() for name in names)
+
+
+_PARTITION = record("HoodieSavepointPartitionMetadata", partitionPath="string", savepointDataFile=array_of("string"))
+_SAVEPOINT = record(
+    "HoodieSavepointMetadata",
+    savepointedBy="string",
+    savepointedAt="long",
+    comments="string",
+    partitionMetadata=map_of(_PARTITION),
+    version=VERSION,
+)
+
+
+def read_savepoint(timeline: Timeline, instant: Instant) -> SavepointMetadata:
+    return timeline.read(instant, State.COMPLETED, decode_savepoint)
+
+
+def encode_savepoint(savepoint: SavepointMetadata) -> bytes:
+    partitions = {
+        partition: {"partitionPath": partition, "savepointDataFile": list(names)}
+        for partition, names in savepoint.files.items()
+    }
+    value = {"savepointedBy": savepoint.user, "savepointedAt": savepoint.created_ms, "comments": savepoint.comment}
+    return records.encode_record(_SAVEPOINT, {**value, "partitionMetadata": partitions, "version": 1})
+
+
+def decode_savepoint(content: bytes) -> SavepointMetadata:
+    return records.decode_record(content, _savepoint)
+
+
+def _savepoint(value: Record) -> SavepointMetadata:
+    files = {partition: tuple(saved["savepointDataFile"]) for partition, saved in value["partitionMetadata"].items()}
+    return SavepointMetadata(files, value["savepointedBy"], value["comments"], value["savepointedAt"])
