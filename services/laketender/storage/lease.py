@@ -24,6 +24,8 @@ class Owner:
     pid: int | None = None
     """Absent where the work spans processes, so that no one of them stands for the owner."""
     gave_up: bool = False
+    since: str = ""
+    """In a heartbeat, the newest instant at the time of the claim."""
 
     @classmethod
     def this_process(cls) -> "Owner":

@@ -34,6 +34,10 @@ class TableView:
         """What a snapshot query reads."""
         return [group.current for group in self.live_groups]
 
+    @cached_property
+    def uncommitted_sizes(self) -> Mapping[str, int]:
+        return {file.path: file.size for file in self.uncommitted}
+
 
 def load_view(timeline: Timeline, partitions: Collection[str] | None = None, *, tolerant: bool = False) -> TableView:
     """List the table after its timeline. Only a `tolerant` view, fit for reports, passes over an unreadable plan."""

@@ -1,0 +1,1 @@
+"""Folding the logs of merge-on-read file groups into new base files."""

@@ -1,0 +1,78 @@
+"""What a published plan has to read. Storage decides that: a plan can omit a file, and rows would go with it."""
+
+from collections.abc import Sequence
+
+from laketender.errors import BlockedError, DamagedError, RefusedError
+from laketender.merge.merger import Merger
+from laketender.settings import MB, Run
+from laketender.storage.store import FileInfo, join
+from laketender.table.compaction_plan import CompactionOperation
+from laketender.table.files import FileSlice, GroupKey, data_file
+from laketender.table.instant import Action, Instant
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+from laketender.table.timeline import WRITES, Timeline
+from laketender.table.view import TableView, load_view
+
+# Object stores keep file times in whole seconds.
+TIME_GRAIN_SECONDS = 1
+
+
+def merger_for(table: Table, timeline: Timeline, run: Run, workers: int = 1) -> Merger:
+    schema = table_schema(timeline, table.properties)
+    if schema is None:
+        raise DamagedError("No commit states the table's schema. Let the writer commit once, then run again.")
+    return Merger.of(table, timeline, schema, run.memory_mb * MB // workers)
+
+
+def planned_slices(
+    timeline: Timeline, plan: Instant, groups: Sequence[GroupKey] | None = None
+) -> tuple[TableView, list[FileSlice]]:
+    """The slices that the plan, or its part over `groups`, folds; and the view of their partitions."""
+    content = timeline.compaction_plan(plan)
+    if feature := content.compactor_class or any(op.bootstrap_path for op in content.operations):
+        name = f"the compactor {feature}" if content.compactor_class else "bootstrap base files"
+        raise RefusedError(f"Compaction {plan.time} uses {name}. Nothing was written. Let Hudi execute it.", name)
+    wanted = None if groups is None else set(groups)
+    operations = [op for op in content.operations if wanted is None or op.group in wanted]
+    view = load_view(timeline, {operation.partition for operation in operations})
+    return view, [found for operation in operations if (found := _source(view, plan, operation))]
+
+
+def refuse_beside_racing_write(timeline: Timeline, plan: Instant) -> None:
+    """Where logs are named for their slice, a write that missed the plan logs to the slice that it folds."""
+    if timeline.layout.logs_name_their_commit:
+        return
+    grain = 0 if timeline.storage.is_local else TIME_GRAIN_SECONDS
+    for write in timeline.pending(*WRITES):
+        if write.time < plan.time or write.began <= plan.began + grain:
+            raise BlockedError(
+                f"Compaction {plan.time} waits for {write}, which began before it was planned. "
+                "Run again when that write has ended; if its job is dead, run `laketender recover`.",
+                write.time,
+            )
+
+
+def _source(view: TableView, plan: Instant, operation: CompactionOperation) -> FileSlice | None:
+    group = view.groups.get(operation.group)
+    found = group.slice_before(plan.time) if group else None
+    present = {file.name for file_slice in (group.slices if group else ()) for file in file_slice.files}
+    for name in filter(None, (operation.base_name, *operation.log_names)):
+        path = join(operation.partition, name)
+        file = data_file(FileInfo(path, 0, 0))
+        if name in present or (file and not view.timeline.is_committed(file.instant)):
+            continue
+        if _was_replaced(view.timeline, operation.group):
+            return None
+        raise DamagedError(
+            f"Compaction {plan.time} needs {view.timeline.storage.absolute(path)}, which is missing. "
+            "Nothing was written. Restore the file from a copy or an earlier object version."
+        )
+    return found
+
+
+def _was_replaced(timeline: Timeline, group: GroupKey) -> bool:
+    """Then the cleaner may have taken its files, and no reader wants them."""
+    partition, file_id = group
+    commits = map(timeline.commit_metadata, timeline.completed(Action.REPLACE_COMMIT, Action.CLUSTERING))
+    return any(file_id in (commit.replaced or {}).get(partition, ()) for commit in commits)

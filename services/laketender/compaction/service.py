@@ -1,0 +1,68 @@
+"""Compaction: scheduling a plan, executing pending plans, or both."""
+
+from dataclasses import replace
+
+from laketender.compaction.execution import execute_plan
+from laketender.compaction.policy import CompactionPolicy
+from laketender.compaction.report import combined
+from laketender.compaction.scheduling import schedule_plan
+from laketender.errors import UsageError
+from laketender.outcome import Done, NothingDue, Outcome, outcome_of
+from laketender.settings import DEFAULT_RUN, Run
+from laketender.table.instant import Action, Instant
+from laketender.table.table import Table
+from laketender.transaction.served import check_served
+
+DEFAULT_POLICY = CompactionPolicy()
+_COPY_ON_WRITE = NothingDue("A copy-on-write table has no logs to compact.")
+
+
+def schedule(table: Table, policy: CompactionPolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN) -> Outcome:
+    """Publish a plan if one is due."""
+    if not table.properties.is_merge_on_read:
+        return _COPY_ON_WRITE
+    return outcome_of(lambda: schedule_plan(table, policy, run))
+
+
+def execute(table: Table, policy: CompactionPolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN) -> Outcome:
+    """Execute the pending plans, whoever made them, oldest first."""
+    if not table.properties.is_merge_on_read:
+        return _COPY_ON_WRITE
+    return outcome_of(lambda: _together([execute_plan(table, plan, run) for plan in pending_plans(table, run)]))
+
+
+def compact(table: Table, policy: CompactionPolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN) -> Outcome:
+    """Execute what is pending, then plan what is due and execute that."""
+    backlog = execute(table, policy, run)
+    if run.instant or not isinstance(backlog, Done | NothingDue):
+        return backlog
+    latest = schedule(table, policy, run)
+    if isinstance(latest, Done) and not run.dry_run:
+        latest = execute(table, policy, replace(run, instant=latest.instant))
+    if isinstance(backlog, NothingDue):
+        return latest
+    if isinstance(latest, NothingDue):
+        return backlog
+    if isinstance(latest, Done):
+        return _together([backlog, latest])
+    return replace(latest, message=f"{backlog.message} {latest.message}")
+
+
+def pending_plans(table: Table, run: Run = DEFAULT_RUN) -> list[Instant]:
+    """Oldest first; only `run.instant`, if that is given."""
+    timeline = table.timeline()
+    check_served(table, timeline)
+    if run.instant and timeline.find(run.instant, Action.COMPACTION) is None:
+        raise UsageError(f"The timeline has no compaction {run.instant}. `laketender timeline` lists its instants.")
+    return [plan for plan in timeline.pending(Action.COMPACTION) if run.instant in (None, plan.time)]
+
+
+def _together(outcomes: list[Done]) -> Done | NothingDue:
+    if not outcomes:
+        return NothingDue("No compaction is pending.")
+    figures = {**combined(one.figures for one in outcomes), "plans": sum(_plans(one) for one in outcomes)}
+    return Done(" ".join(one.message for one in outcomes), outcomes[-1].instant or outcomes[0].instant, figures)
+
+
+def _plans(outcome: Done) -> int:
+    return int(outcome.figures.get("plans") or 1)

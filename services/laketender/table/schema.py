@@ -1,0 +1,40 @@
+"""The table's current schema."""
+
+from laketender.formats.avro.schema import Schema, parse_schema, without
+from laketender.formats.parquet.footer import read_footer
+from laketender.table.meta_columns import META_COLUMNS
+from laketender.table.properties import TableProperties
+from laketender.table.timeline import Timeline
+
+_SERVICE_OPERATIONS = ("COMPACT", "LOG_COMPACT", "CLUSTER", "INDEX")
+
+
+def table_schema(timeline: Timeline, properties: TableProperties) -> Schema | None:
+    """Without the meta columns. None if the table was never given one."""
+    text = _committed(timeline) or properties.get("hoodie.table.create.schema") or _in_a_base_file(timeline)
+    if not text:
+        return None
+    schema = parse_schema(text)
+    return without(schema, META_COLUMNS) if set(META_COLUMNS) & set(schema.names) else schema
+
+
+def _committed(timeline: Timeline) -> str | None:
+    """A service only repeats the schema that it found, which may be stale, so a writer's word comes first."""
+    repeated = None
+    for instant in reversed(timeline.commits):
+        commit = timeline.commit_metadata(instant)
+        if commit.schema is None or parse_schema(commit.schema).kind != "record":
+            continue
+        if commit.operation not in _SERVICE_OPERATIONS:
+            return commit.schema
+        repeated = repeated or commit.schema
+    return repeated
+
+
+def _in_a_base_file(timeline: Timeline) -> str | None:
+    for instant in reversed(timeline.commits):
+        for stat in timeline.commit_metadata(instant).stats:
+            if stat.path.endswith(".parquet"):
+                with timeline.storage.reading(stat.path) as file:
+                    return read_footer(file).key_values.get(b"parquet.avro.schema", b"").decode() or None
+    return None

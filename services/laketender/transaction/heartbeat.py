@@ -1,0 +1,113 @@
+"""Who owns a pending instant. The owner keeps Hudi's heartbeat file fresh, and ours name themselves in it."""
+
+import time as clock
+from dataclasses import dataclass, replace
+
+from laketender.settings import DEFAULT_RUN, Run
+from laketender.storage.lease import Owner, Renewer
+from laketender.storage.store import Storage
+from laketender.table.instant import Instant, State
+from laketender.table.rollback_records import rollbacks_of
+from laketender.table.table import Table
+from laketender.table.timeline import WRITES, Timeline
+from laketender.transaction.markers import last_marked
+
+HEARTBEAT_FOLDER = ".hoodie/.heartbeat"
+RENEW_SECONDS = 10
+LAPSE_SECONDS = 120
+
+
+class Heartbeat:
+    """Our hold on one instant. Once it has lapsed it is lost, since Hudi may be rolling the instant back."""
+
+    def __init__(self, storage: Storage, time: str, owner: Owner) -> None:
+        self._storage, self._path, self.owner = storage, f"{HEARTBEAT_FOLDER}/{time}", owner
+        self._renewed = clock.time()
+        self._renewer: Renewer | None = None
+
+    def take(self) -> None:
+        """The caller holds the table lock, and has seen that no live owner has it."""
+        self._storage.put(self._path, self.owner.encode())
+
+    def keep_fresh(self) -> None:
+        self._renewer = Renewer(self.is_held, RENEW_SECONDS)
+
+    def is_held(self) -> bool:
+        asked = clock.time()
+        if asked - self._renewed > LAPSE_SECONDS or not self._storage.renew(self._path, self.owner.encode()):
+            return False
+        self._renewed = asked
+        return True
+
+    def stop(self) -> None:
+        if self._renewer:
+            self._renewer.stop()
+
+    def give_up(self) -> bool:
+        """Let the next runner take over at once. With no file at all, it would have to suspect a live Hudi job."""
+        self.stop()
+        ours = self._storage.renew(self._path, self.owner.encode())
+        if ours:
+            self._storage.put(self._path, replace(self.owner, gave_up=True).encode())
+        return ours
+
+    def remove(self) -> None:
+        self.stop()
+        self._storage.delete(self._path)
+
+
+@dataclass(frozen=True)
+class Liveness:
+    alive: bool
+    """It has, or may have, a live owner."""
+    evidence: str
+    """A phrase that follows the instant's name."""
+    advice: str = ""
+    owner: Owner | None = None
+    """The runner of ours that has or had it."""
+
+    def about(self, instant: Instant) -> str:
+        return f"{str(instant).capitalize()} {self.evidence}. {self.advice}".strip()
+
+
+def liveness(table: Table, instant: Instant, run: Run = DEFAULT_RUN, timeline: Timeline | None = None) -> Liveness:
+    """Of a pending instant."""
+    path = f"{HEARTBEAT_FOLDER}/{instant.time}"
+    content, file = table.storage.read_if_present(path), table.storage.stat(path)
+    if content is None or file is None:
+        return _without_heartbeat(table, instant, run)
+    owner, age = Owner.decode(content), max(0.0, clock.time() - file.modified)
+    lapse = LAPSE_SECONDS if owner else _writers_lapse_seconds(table)
+    name = owner.label if owner else "a Hudi job"
+    if age <= lapse and not (owner and owner.is_gone()):
+        advice = f"Wait for it, or run `laketender recover` once the heartbeat is {lapse / 60:g} minutes old."
+        return Liveness(True, f"is held by a live runner ({name}, heartbeat {age:.0f} s ago)", advice, owner)
+    if owner and _restarted_by_hudi(timeline or table.timeline(), instant, owner):
+        return _without_heartbeat(table, instant, run)
+    return Liveness(False, f"was left by {name} (last heartbeat {age:.0f} s ago)", owner=owner)
+
+
+def _without_heartbeat(table: Table, instant: Instant, run: Run) -> Liveness:
+    if instant.state is State.REQUESTED and instant.action not in WRITES:
+        return Liveness(False, "is planned, and no one has started it")
+    minutes = (clock.time() - max(instant.modified, last_marked(table.storage, instant.time))) / 60
+    evidence = f"is pending with no heartbeat, and last showed signs of life {max(minutes, 0):.0f} minutes ago"
+    if run.take_over or minutes >= table.settings.take_over_after_minutes:
+        return Liveness(False, evidence)
+    advice = (
+        "Most Hudi jobs keep no heartbeat, so it may still run. If that job is dead, run again with --take-over; "
+        f"otherwise it counts as dead after {table.settings.take_over_after_minutes:g} minutes."
+    )
+    return Liveness(True, evidence, advice)
+
+
+def _restarted_by_hudi(timeline: Timeline, instant: Instant, owner: Owner) -> bool:
+    """Hudi rolls back our attempt and starts its own without removing our heartbeat file."""
+    rollbacks = rollbacks_of(timeline, instant.time, owner.since)
+    return any(one.is_completed and one.modified < instant.modified for one in rollbacks)
+
+
+def _writers_lapse_seconds(table: Table) -> float:
+    interval = table.options.get("hoodie.client.heartbeat.interval_in_ms")
+    misses = table.options.get("hoodie.client.heartbeat.tolerable.misses")
+    return (int(interval) / 1000 if interval.isdecimal() else 60) * (int(misses) if misses.isdecimal() else 2)

@@ -1,0 +1,115 @@
+"""Undoing a pending instant whose owner is dead.
+
+1. Under the lock: take the target's heartbeat, which shuts out its owner; publish the plan, unless one is pending.
+2. Delete the target's files, or void its log blocks.
+3. Under the lock: undo it in the metadata table; remove its pending files; complete the rollback.
+4. Remove its markers.
+
+A compaction or clustering keeps its plan, and loses its inflight file only after the rollback has completed.
+"""
+
+import time as clock
+from contextlib import ExitStack
+
+from laketender.errors import BlockedError
+from laketender.metadata.commit import undo
+from laketender.outcome import Done, NothingDue
+from laketender.settings import DEFAULT_RUN, Run
+from laketender.table.instant import Action, Instant, State
+from laketender.table.records import encode_record
+from laketender.table.rollback_records import (
+    ROLLBACK_METADATA,
+    RollbackPlan,
+    decode_rollback_plan,
+    encode_rollback_plan,
+    rollback_metadata,
+    rollbacks_of,
+)
+from laketender.table.table import Table
+from laketender.table.timeline import WRITES, Timeline
+from laketender.transaction.heartbeat import HEARTBEAT_FOLDER
+from laketender.transaction.markers import remove_markers
+from laketender.transaction.rollback_files import undo_files
+from laketender.transaction.rollback_plan import plan_rollback
+from laketender.transaction.transaction import Transaction, claim, request
+
+
+def roll_back(table: Table, target: Instant, run: Run = DEFAULT_RUN, *, drop_plan: bool = False) -> Done | NothingDue:
+    """`drop_plan` cancels a clustering for good. A compaction's plan is never dropped, as logs may hang on it."""
+    assert target.action.writes_data and not (drop_plan and target.action is Action.COMPACTION)
+    with ExitStack() as held:
+        with table.locked() as timeline:
+            current = timeline.find(target.time, target.action)
+            if current is None or current.is_completed:
+                return NothingDue(f"{str(target).capitalize()} is no longer pending.")
+            rollback = next((one for one in rollbacks_of(timeline, target.time) if not one.is_completed), None)
+            # A pending rollback has judged the target dead already.
+            fence = claim(table, timeline, current, Run(take_over=True) if rollback else run)
+            held.enter_context(fence)
+        plan = None if rollback else encode_rollback_plan(plan_rollback(timeline, current))
+        with table.locked() as timeline:
+            fence.confirm()
+            if (now := timeline.find(target.time, target.action)) is None or now.is_completed:
+                fence.heartbeat.remove()
+                return NothingDue(f"{str(target).capitalize()} is no longer pending.")
+            rollback = next((one for one in rollbacks_of(timeline, target.time) if not one.is_completed), None)
+            if rollback is None and plan is not None:
+                time = request(table, timeline, Action.ROLLBACK, plan)
+                timeline = table.timeline()
+                rollback = timeline.find(time, Action.ROLLBACK)
+            if rollback is None:
+                raise BlockedError(f"Another runner has just rolled back {target}. Run again.", target.time)
+            transaction = held.enter_context(claim(table, timeline, rollback, run))
+        return _carry_out(transaction, rollback, drop_plan)
+
+
+def finish_rollback(table: Table, rollback: Instant, run: Run = DEFAULT_RUN) -> Done | NothingDue:
+    """Resume a pending rollback, even if its target is gone."""
+    with table.locked() as timeline:
+        current = timeline.find(rollback.time, Action.ROLLBACK)
+        if current is None or current.is_completed:
+            return NothingDue(f"Rollback {rollback.time} is no longer pending.")
+        transaction = claim(table, timeline, current, run)
+    with transaction:
+        return _carry_out(transaction, current, drop_plan=False)
+
+
+def _carry_out(transaction: Transaction, rollback: Instant, drop_plan: bool) -> Done:
+    table, began = transaction.table, clock.monotonic()
+    plan = transaction.timeline.read(rollback, State.REQUESTED, decode_rollback_plan)
+    _refuse_if_committed(transaction.timeline, rollback, plan)
+    transaction.go_inflight()
+    undone = undo_files(transaction.timeline, rollback.time, plan)
+
+    def finish(timeline: Timeline) -> bytes:
+        _refuse_if_committed(timeline, rollback, plan)
+        undo(table, rollback.time, plan.target, undone.kept_logs)
+        if (target := timeline.find(plan.target)) and target.action in WRITES:
+            _remove_states(table, target, State.INFLIGHT, State.REQUESTED)
+        ms = round((clock.monotonic() - began) * 1000)
+        metadata = rollback_metadata(rollback.time, plan, undone.by_partition(table.storage), ms)
+        return encode_record(ROLLBACK_METADATA, metadata)
+
+    with table.locked() as timeline:
+        transaction.complete_with(finish)
+        if (target := timeline.find(plan.target)) and target.action not in WRITES:
+            _remove_states(table, target, State.INFLIGHT, *([State.REQUESTED] if drop_plan else []))
+        remove_markers(table.storage, plan.target)
+        table.storage.delete(f"{HEARTBEAT_FOLDER}/{plan.target}")
+    figures = {"files_deleted": len(undone.deleted), "logs_voided": len(undone.voided_logs)}
+    return Done(f"Rolled back {plan.action} {plan.target}.", rollback.time, figures)
+
+
+def _refuse_if_committed(timeline: Timeline, rollback: Instant, plan: RollbackPlan) -> None:
+    if timeline.commit_at(plan.target):
+        raise BlockedError(
+            f"Rollback {rollback.time} aims at {plan.target}, which is a completed commit. "
+            "Let the Hudi job that began this rollback finish it.",
+            rollback.time,
+        )
+
+
+def _remove_states(table: Table, instant: Instant, *states: State) -> None:
+    for state in states:
+        if state in instant.files:
+            table.storage.delete(instant.files[state].path)

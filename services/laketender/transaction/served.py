@@ -1,0 +1,33 @@
+"""What no service may touch. Each calls `check_served` before it writes anything."""
+
+from laketender.errors import RefusedError
+from laketender.metadata.served import check_indexes
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+
+
+def check_served(table: Table, timeline: Timeline | None = None) -> None:
+    if feature := _unserved_feature(table, timeline or table.timeline()):
+        raise RefusedError(
+            f"The table uses {feature}, which Laketender does not serve. Nothing was written. "
+            "Keep running this table's services in Hudi.",
+            feature,
+        )
+    check_indexes(table)
+
+
+def _unserved_feature(table: Table, timeline: Timeline) -> str | None:
+    properties = table.properties
+    if (base_format := properties.get("hoodie.table.base.file.format", "PARQUET").upper()) != "PARQUET":
+        return f"{base_format} base files"
+    if properties.flag("hoodie.table.multiple.base.file.formats.enable"):
+        return "base files of several formats"
+    if properties.get("hoodie.bootstrap.base.path"):
+        return "bootstrap base files"
+    if (table_format := properties.get("hoodie.table.format", "native")).lower() != "native":
+        return f"the table format {table_format}"
+    if table.layout.records_completion and (path := properties.get("hoodie.timeline.path", "timeline")) != "timeline":
+        return f"a timeline in the folder {path}"
+    if timeline.commits and "latest_schema" in timeline.commit_metadata(timeline.commits[-1]).extra:
+        return "schema-on-read"
+    return None

@@ -1,0 +1,196 @@
+"""An instant that we own, from its claim to its completion.
+
+1. Requested, under the lock; then the heartbeat, under the lock; then inflight.
+2. A marker before each file.
+3. Under the lock: we still own it; the caller's validators; marked files that the result omits are deleted;
+   the metadata table; the completed file.
+4. Markers and heartbeat go.
+
+An attempt that fails says so in its heartbeat, and whoever comes next rolls it back.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from types import TracebackType
+from typing import Self
+
+from laketender.errors import BlockedError, CommitFailedError, LaketenderError, StorageError
+from laketender.metadata.commit import apply
+from laketender.metadata.served import check_indexes
+from laketender.metadata.updates import IndexChanges, IndexUpdate, prepare_commit
+from laketender.settings import Run
+from laketender.storage.lease import Owner
+from laketender.storage.store import join
+from laketender.table.commit_metadata import CommitMetadata, encode_commit
+from laketender.table.instant import Action, Instant, State
+from laketender.table.publishing import publish, publish_completed
+from laketender.table.rollback_records import rollbacks_of
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+from laketender.table.timeline import WRITES, Timeline
+from laketender.transaction.heartbeat import Heartbeat, liveness
+from laketender.transaction.markers import Mark, marked_paths, marker_path, remove_markers, write_marker
+
+Validator = Callable[[Timeline], None]
+"""Given the timeline as listed under the commit's lock, it raises to stop the commit."""
+
+
+def request(table: Table, timeline: Timeline, action: Action, plan: bytes) -> str:
+    """Publish a plan and return its time. The caller holds the lock, and listed `timeline` under it."""
+    refuse_during_restore(timeline)
+    time = table.next_time(timeline)
+    table.lock.confirm()
+    publish(table, time, action, State.REQUESTED, plan)
+    return time
+
+
+def refuse_during_restore(timeline: Timeline) -> None:
+    for restore in timeline.pending(Action.RESTORE):
+        raise BlockedError(f"Restore {restore.time} is unfinished. Run `laketender restore` again.", restore.time)
+
+
+def claim(table: Table, timeline: Timeline, instant: Instant, run: Run, owner: Owner | None = None) -> "Transaction":
+    """Own a pending instant as it stands, unless it may have a live owner. The caller holds the lock."""
+    if (found := liveness(table, instant, run, timeline)).alive:
+        raise BlockedError(found.about(instant), instant.time)
+    transaction = Transaction(table, timeline, instant.time, instant.action, owner)
+    transaction.heartbeat.take()
+    return transaction
+
+
+class Transaction:
+    """A context manager, inside which the heartbeat is kept fresh. Threads may share it to `mark` files."""
+
+    def __init__(self, table: Table, timeline: Timeline, time: str, action: Action, owner: Owner | None = None) -> None:
+        self.table, self.time, self.action = table, time, action
+        self.timeline = timeline
+        """As listed under the lock when the instant was claimed."""
+        owner = owner or Owner.this_process()
+        since = owner.since or max([time, *(one.time for one in timeline)])
+        self.heartbeat = Heartbeat(table.storage, time, replace(owner, since=since))
+        self.completed = self._kept = False
+        found = timeline.find(time, action)
+        self._inflight = found is not None and State.INFLIGHT in found.files
+        self._marks: dict[str, Mark] = {}
+
+    def __enter__(self) -> Self:
+        self.heartbeat.keep_fresh()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self.heartbeat.stop()
+        # What fails here changes no outcome, and `recover` clears what is left.
+        with suppress(LaketenderError):
+            if self.completed:
+                remove_markers(self.table.storage, self.time)
+                self.heartbeat.remove()
+            elif not self._kept and not self.heartbeat.give_up() and self._marks:
+                self._discard_own_files()
+
+    def go_inflight(self, content: bytes = b"") -> None:
+        """A write's `content` is commit metadata that names the file groups it will touch."""
+        if not self._inflight:
+            publish(self.table, self.time, self.action, State.INFLIGHT, content)
+            self._inflight = True
+
+    def mark(self, path: str, mark: Mark = Mark.CREATE) -> None:
+        """Announce a file. A successor that takes over after this sees the marker; one that did before, we see."""
+        self.go_inflight()
+        self._marks[path] = mark
+        write_marker(self.table.storage, self.time, path, mark)
+        self.confirm()
+
+    def confirm(self) -> None:
+        if not self.heartbeat.is_held():
+            raise self._lost("its heartbeat lapsed or was taken over")
+
+    def hand_on(self, path: str) -> None:
+        """The file is whole, and a successor may adopt it: it is no longer ours to discard."""
+        self.confirm()
+        del self._marks[path]
+
+    def keep_for_next_step(self) -> None:
+        """Leave the `with` block without giving up: another process of the same owner will `resume`."""
+        self._kept = True
+
+    def _discard_own_files(self) -> None:
+        """Files that we wrote after a successor's sweep would pass for committed once the instant completes."""
+        timeline = self.table.timeline()
+        commit = timeline.commit_at(self.time)
+        committed = _paths(timeline.commit_metadata(commit)) if commit else set()
+        for path, mark in self._marks.items():
+            # An appended log may be listed by a rollback, whose block voids it.
+            if path not in committed and mark is not Mark.APPEND:
+                self.table.storage.delete(path)
+                self.table.storage.delete(marker_path(self.time, path, mark))
+
+    def commit(
+        self, commit: CommitMetadata, changes: IndexChanges | None = None, validators: Iterable[Validator] = ()
+    ) -> None:
+        """Complete an action that wrote data. A service's commit is given the schema that is current just then."""
+        table, indexes = self.table, self.table.properties.indexes
+        update = prepare_commit(table, self.time, commit, changes)
+        omitted = marked_paths(table.storage, self.time) - _paths(commit)
+
+        def finish(timeline: Timeline) -> bytes:
+            for validate in validators:
+                validate(timeline)
+            check_indexes(table)
+            table.storage.delete_all(omitted)
+            unchanged = table.properties.indexes == indexes
+            apply(table, self.time, update if unchanged else prepare_commit(table, self.time, commit, changes))
+            schema = None if self.action in WRITES else table_schema(timeline, table.properties)
+            extra = {**commit.extra, "schema": schema.text} if schema else commit.extra
+            return encode_commit(replace(commit, extra=extra), table.layout)
+
+        self.complete_with(finish)
+
+    def complete(self, content: bytes, index_update: IndexUpdate | None = None) -> None:
+        """Complete an action that wrote no data."""
+
+        def finish(_: Timeline) -> bytes:
+            if index_update is not None:
+                apply(self.table, self.time, index_update)
+            return content
+
+        self.complete_with(finish)
+
+    def complete_with(self, finish: Callable[[Timeline], bytes]) -> None:
+        """`finish` runs under the lock, once we are known to own the instant, and gives the completed file."""
+        self.go_inflight()
+        try:
+            with self.table.locked() as timeline:
+                self.check_still_ours(timeline)
+                content = finish(timeline)
+                self.confirm()
+                publish_completed(self.table, timeline, self.time, self.action, content)
+                self.completed = True
+        except StorageError as error:
+            if not self.completed:
+                raise CommitFailedError(f"{self._name} did not complete. {error}") from error
+            raise StorageError(f"{self._name} completed, but the table lock was not released. {error}") from error
+
+    def check_still_ours(self, timeline: Timeline) -> None:
+        instant = timeline.find(self.time, self.action)
+        if instant is not None and instant.is_completed:
+            raise self._lost("another runner completed it")
+        if instant is None or instant.state is not State.INFLIGHT:
+            raise self._lost("it was rolled back")
+        if self.action.writes_data:
+            refuse_during_restore(timeline)
+            for rollback in rollbacks_of(timeline, self.time, self.heartbeat.owner.since):
+                raise self._lost(f"{rollback} undid it")
+        self.confirm()
+
+    @property
+    def _name(self) -> str:
+        return f"{self.action.capitalize()} {self.time}"
+
+    def _lost(self, reason: str) -> CommitFailedError:
+        return CommitFailedError(f"{self._name} is no longer ours: {reason}. This runner committed nothing; run again.")
+
+
+def _paths(commit: CommitMetadata) -> set[str]:
+    changes = (join(stat.partition, name.rpartition("/")[2]) for stat in commit.stats for name in stat.cdc_files or ())
+    return {*(stat.path for stat in commit.stats), *changes}
