@@ -1,0 +1,1 @@
+"""`laketender.yaml`: the tables, and how each is tended."""

@@ -1,0 +1,109 @@
+"""The configuration once it is read: defaults are applied, and every value is checked."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from laketender.config.services import Service
+from laketender.config.spelling import did_you_mean
+from laketender.errors import UsageError
+from laketender.fleet.locations import normal_location
+from laketender.settings import DEFAULT_RUN, Run, require_at_least, setting
+from laketender.table.table import Table, TableSettings
+
+FILE_NAME = "laketender.yaml"
+_CRON_ALIASES = ("@hourly", "@daily", "@weekly", "@monthly", "@yearly")
+
+
+@dataclass(frozen=True)
+class ServiceConfig:
+    policy: Any
+    enabled: bool = setting(True, "Whether sensors and schedules run it. Clustering is off until this is set.")
+    sensor: bool = setting(True, "Whether its trigger starts it. If not, it runs by `schedule` and by hand only.")
+    schedule: str | None = setting(None, "A cron expression, in UTC, for runs besides those that its trigger starts.")
+    pool_size: int = setting(2, "How many runs of the service go on at once, over all tables. Only under `defaults`.")
+    threads: int = setting(DEFAULT_RUN.threads, "Threads of one run; by default one for each core, up to 8.")
+    memory_mb: int = setting(DEFAULT_RUN.memory_mb, "The memory that one run plans to stay under.")
+    timeout_minutes: float = setting(360.0, "How long one step of a Dagster run may take before it is ended.")
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self, "pool_size", "threads", "memory_mb")
+        if not self.timeout_minutes > 0:
+            raise UsageError(f"timeout_minutes is {self.timeout_minutes}; it must be above 0.")
+        if self.schedule is not None and self.schedule not in _CRON_ALIASES:
+            _check_cron(self.schedule)
+
+    def run(self, **fields: Any) -> Run:
+        """A run with this service's resources."""
+        return Run(**{"threads": self.threads, "memory_mb": self.memory_mb, **fields})
+
+
+@dataclass(frozen=True)
+class TableConfig:
+    name: str
+    path: str
+    settings: TableSettings = field(default_factory=TableSettings)
+    observe_only: bool = setting(
+        False, "Measure the table, and run no service unasked but those whose own section says `enabled: true`."
+    )
+    writer_plans_compaction: bool = setting(
+        False, "The writer schedules compaction, and Laketender only executes. Needed beside a live Hudi 0.14 to 1.0."
+    )
+    services: Mapping[Service, ServiceConfig] = field(default_factory=dict)
+    """Those that the file says anything about."""
+
+    def open(self) -> Table:
+        return Table.open(self.path, self.settings, self.name or None)
+
+    def service(self, service: Service) -> ServiceConfig:
+        return self.services.get(service) or ServiceConfig(service.policy_type(), self.runs_by_default(service))
+
+    def runs_by_default(self, service: Service) -> bool:
+        """With no lock, nothing may write."""
+        return service.on_by_default and self.settings.lock is not None and not self.observe_only
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path | None
+    state_url: str = field(repr=False)
+    defaults: TableConfig = field(default_factory=lambda: TableConfig("", ""))
+    tables: Mapping[str, TableConfig] = field(default_factory=dict)
+
+    def table(self, name_or_path: str) -> TableConfig:
+        """A table that is not listed has no name, and takes every default but the lock, which only its user knows."""
+        if name_or_path in self.tables:
+            return self.tables[name_or_path]
+        if self.tables and "/" not in name_or_path and not os.path.exists(name_or_path):
+            hint = did_you_mean(name_or_path, self.tables)
+            raise UsageError(f"{self.path} lists no table {name_or_path!r}, and no folder has that name.{hint}")
+        path = normal_location(name_or_path)
+        unlisted = replace(self.defaults, path=path, settings=replace(self.defaults.settings, lock=None))
+        return next((table for table in self.tables.values() if table.path == path), unlisted)
+
+    @property
+    def has_state(self) -> bool:
+        """Whether there can be anything to read in the state store, which is slow to open."""
+        file = self.state_url.removeprefix("sqlite:///")
+        return file == self.state_url or os.path.exists(unquote(file))
+
+
+def sqlite_url(file: Path) -> str:
+    return f"sqlite:///{quote(str(file))}"
+
+
+def _check_cron(expression: str) -> None:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        if len(expression.split()) != 5:
+            raise CronSimError("it needs five fields")
+        CronSim(expression, datetime.now(UTC))
+    except CronSimError as error:
+        raise UsageError(
+            f'schedule is {expression!r}, which is no cron expression ({str(error).lower()}). "0 * * * *" is hourly.'
+        ) from error

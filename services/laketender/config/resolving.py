@@ -1,0 +1,142 @@
+"""From the file's layers to a `Config`: a table's own settings, over `defaults`, over the built-in ones."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from laketender.config.document import Node
+from laketender.config.fields import settings_of
+from laketender.config.layers import LOCK, STORAGE, TABLE, WRITER, Given, Layer, read_layer
+from laketender.config.model import Config, ServiceConfig, TableConfig, sqlite_url
+from laketender.config.services import Service
+from laketender.config.spelling import closest, plain
+from laketender.errors import UsageError
+from laketender.fleet.locations import normal_location
+from laketender.storage.locks.protocol import LockSettings, Provider
+from laketender.table.clock import parse_zone
+from laketender.table.dialect import dialect_of
+from laketender.table.layout import LAYOUTS
+from laketender.table.table import TableSettings
+
+T = TypeVar("T")
+_PARTS = ("tables", "defaults", "state")
+_PROVIDERS = ", ".join(Provider)
+
+
+def read_config(file: Path, default_state_url: str) -> Config:
+    try:
+        return _config(Node.read(file), default_state_url)
+    except RecursionError:
+        raise UsageError(f"{file}: an anchor refers to itself, or the nesting is too deep.") from None
+
+
+def _config(root: Node, default_state_url: str) -> Config:
+    parts = _parts(root)
+    defaults = read_layer(parts["defaults"])
+    if path := defaults.get(TABLE, {}).get("path"):
+        raise path.node.mistake("a path belongs to one table. Move it under `tables`.")
+    fleet = _table("", "", defaults, {}, parts["defaults"])
+    tables, names_by_path = dict[str, TableConfig](), dict[str, str]()
+    for name, node in parts["tables"].entries().items():
+        table = tables[name] = _listed_table(name, node, defaults, fleet)
+        if names_by_path.setdefault(table.path, name) != name:
+            raise node.mistake(f"it has the same path as {names_by_path[table.path]}. List a table once.")
+    state = parts["state"]
+    return Config(root.file, default_state_url if state.is_empty else _state_url(state), fleet, tables)
+
+
+def _parts(root: Node) -> dict[str, Node]:
+    found: dict[str, Node] = {}
+    for key, node in root.entries().items():
+        if plain(key) not in _PARTS:
+            meant = closest(key, _PARTS)
+            hint = f"Did you mean `{meant}`?" if meant else "Settings go under `defaults` or under a table, indented."
+            raise node.mistake(f"the file's parts are {', '.join(_PARTS)}. {hint}")
+        if found.setdefault(plain(key), node) is not node:
+            raise node.mistake(f"it is given twice; the first is on line {found[plain(key)].line}.")
+    return {part: found.get(part, replace(root, content=None)) for part in _PARTS}
+
+
+def _state_url(node: Node) -> str:
+    text = node.text()
+    if "://" in text and not re.match(r"sqlite:///[^/]", text):
+        return text
+    return sqlite_url(Path(normal_location(text.removeprefix("sqlite:///"), node.file.parent)))
+
+
+def _listed_table(name: str, node: Node, defaults: Layer, fleet: TableConfig) -> TableConfig:
+    if not name or not name.isprintable() or "..." in name:
+        raise node.mistake("a table's name must be printable text without `...`.")
+    own = read_layer(node) if node.is_mapping or node.is_empty else {TABLE: {"path": Given(node.text(), node)}}
+    given = own.get(TABLE, {}).pop("path", None)
+    if given is None:
+        raise node.mistake("the table has no `path`. Check the indentation of the lines below it.")
+    path = _at(given.node, lambda: normal_location(given.value, node.file.parent))
+    table = _table(name, path, defaults, own, node) if any(own.values()) else replace(fleet, name=name, path=path)
+    if table.settings.lock is None:
+        _check_needs_no_lock(table, _merged(defaults, own, LOCK), node)
+    return table
+
+
+def _check_needs_no_lock(table: TableConfig, lock: Mapping[str, Given], node: Node) -> None:
+    for given in lock.values():
+        raise given.node.mistake(f"the lock of {table.name} has no `provider`. Name the writer's: {_PROVIDERS}.")
+    for service in (service for service, config in table.services.items() if config.enabled):
+        raise node.mistake(f"{service} is enabled, but no `lock` is set. Name the writer's: {_PROVIDERS}.")
+
+
+def _table(name: str, path: str, defaults: Layer, own: Layer, node: Node) -> TableConfig:
+    general, lock = _merged(defaults, own, TABLE), _merged(defaults, own, LOCK)
+    settings = _build(
+        TableSettings,
+        general,
+        node,
+        lock=_build(LockSettings, lock, node) if "provider" in lock else None,
+        writer_properties=_values(_merged(defaults, own, WRITER)),
+        storage_options=_values(_merged(defaults, own, STORAGE)),
+    )
+    if zone := settings.timezone:
+        _at(general["timezone"].node, lambda: parse_zone(zone))
+    if settings.writer:
+        _at(general["writer"].node, lambda: dialect_of(settings.writer, LAYOUTS[min(LAYOUTS)]))
+    table = _build(TableConfig, general, node, name=name, path=path, settings=settings)
+    mentioned = (service for service in Service if service in defaults or service in own)
+    return replace(table, services={service: _service(service, table, defaults, own, node) for service in mentioned})
+
+
+def _service(service: Service, table: TableConfig, defaults: Layer, own: Layer, node: Node) -> ServiceConfig:
+    given = _merged(defaults, own, service)
+    if pool := own.get(service, {}).get("pool_size"):
+        raise pool.node.mistake(f"all tables share one pool. Set its size under `defaults.{service}`.")
+    if table.observe_only and "observe_only" in own.get(TABLE, {}) and "enabled" not in own.get(service, {}):
+        # What the table says of itself outranks a service that is switched on for the fleet.
+        given.pop("enabled", None)
+    policy = _build(service.policy_type, given, node)
+    return _build(ServiceConfig, given, node, policy=policy, enabled=table.runs_by_default(service))
+
+
+def _merged(defaults: Layer, own: Layer, section: str) -> dict[str, Given]:
+    return defaults.get(section, {}) | own.get(section, {})
+
+
+def _values(given: Mapping[str, Given]) -> dict[str, Any]:
+    return {name: one.value for name, one in given.items()}
+
+
+def _build(owner: type[T], section: Mapping[str, Given], node: Node, /, **fields: Any) -> T:
+    """A dataclass from the settings that are its own. Its complaint is placed at the setting that it names first."""
+    given = {name: one for name, one in section.items() if name in settings_of(owner)}
+    try:
+        return owner(**(fields | _values(given)))
+    except UsageError as error:
+        named = next((given[word].node for word in re.findall(r"\w+", str(error)) if word in given), node)
+        raise named.mistake(str(error)) from None
+
+
+def _at(node: Node, action: Callable[[], T]) -> T:
+    try:
+        return action()
+    except UsageError as error:
+        raise node.mistake(str(error)) from None

@@ -1,0 +1,48 @@
+"""The services that a table can be tended by. Each is imported only when it is asked for."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from laketender.outcome import Outcome
+    from laketender.settings import Run
+    from laketender.table.table import Table
+
+
+class Service(StrEnum):
+    COMPACTION = "compaction"
+    CLEANING = "cleaning"
+    CLUSTERING = "clustering"
+    METADATA_COMPACTION = "metadata_compaction"
+    ARCHIVAL = "archival"
+    RECOVERY = "recovery"
+
+    @property
+    def policy_type(self) -> Any:
+        return resolve_name(f"laketender.{self}.policy:{_NAMES[self][0]}")
+
+    @property
+    def function(self) -> "Callable[[Table, Any, Run], Outcome]":
+        function: Callable[[Table, Any, Run], Outcome] = resolve_name(f"laketender.{self}.service:{_NAMES[self][1]}")
+        return function
+
+    @property
+    def command(self) -> str:
+        return _NAMES[self][1].replace("_", "-")
+
+    @property
+    def on_by_default(self) -> bool:
+        """As in Hudi, clustering must be asked for: it rewrites data that needs no mending."""
+        return self is not Service.CLUSTERING
+
+
+_NAMES = {
+    Service.COMPACTION: ("CompactionPolicy", "compact"),
+    Service.CLEANING: ("CleanPolicy", "clean"),
+    Service.CLUSTERING: ("ClusteringPolicy", "cluster"),
+    Service.METADATA_COMPACTION: ("MetadataCompactionPolicy", "compact_metadata"),
+    Service.ARCHIVAL: ("ArchivalPolicy", "archive"),
+    Service.RECOVERY: ("RecoveryPolicy", "recover"),
+}

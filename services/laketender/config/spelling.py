@@ -1,0 +1,21 @@
+"""Meeting people half way over how they spell a name."""
+
+import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def plain(name: str) -> str:
+    """`Memory-MB`, `memoryMb` and `memory_mb` are one name."""
+    return re.sub(r"[\s_-]+", "", name).lower()
+
+
+def closest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    spellings = {plain(one): one for one in known}
+    return next((spellings[match] for match in get_close_matches(plain(name), spellings, 1, likeness)), None)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to append, or nothing."""
+    match = closest(name, known)
+    return f" Did you mean `{match}`?" if match else ""

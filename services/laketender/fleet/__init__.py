@@ -1,0 +1,1 @@
+"""Many tables: finding them, and ranking them by need."""

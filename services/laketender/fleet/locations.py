@@ -1,0 +1,17 @@
+"""One spelling for each place, so that two names of a table are seen to be the same."""
+
+import os
+import re
+
+from laketender.errors import UsageError
+
+
+def normal_location(location: str, base: str | os.PathLike[str] = ".") -> str:
+    """A URI, or an absolute path. A relative path starts at `base`."""
+    if not location.strip() or "\0" in location:
+        raise UsageError("A table's path is empty or is not text. Give the folder that holds `.hoodie`.")
+    if re.match(r"[\w+]+://[^/@]*:[^@]*@", location):
+        raise UsageError("A table's URI holds a password, which would reach logs. Put it in `storage_options`.")
+    if "://" in location and not location.startswith("file:"):
+        return location.rstrip("/")
+    return os.path.abspath(os.path.join(base, os.path.expanduser(re.sub(r"^file:(//)?", "", location))))

@@ -1,0 +1,1 @@
+"""The figures that say how a table is doing."""

@@ -1,0 +1,79 @@
+"""The store's SQL tables. Their prefix lets them share a database with Dagster's. A change needs a migration."""
+
+import sqlalchemy as sa
+
+REVISION = "0001"
+VERSION_TABLE = "laketender_version"
+
+metadata = sa.MetaData()
+_SERIAL = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+health = sa.Table(
+    "laketender_health",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("table_name", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("figures", sa.JSON, nullable=False),
+    sa.Index("laketender_health_by_table", "table_name", "at"),
+)
+runs = sa.Table(
+    "laketender_runs",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("table_name", sa.Text, nullable=False),
+    sa.Column("service", sa.Text, nullable=False),
+    sa.Column("outcome", sa.Text, nullable=False),
+    sa.Column("message", sa.Text, nullable=False),
+    sa.Column("instant", sa.Text),
+    sa.Column("blocker", sa.Text),
+    sa.Column("figures", sa.JSON, nullable=False),
+    sa.Column("began", sa.Double, nullable=False),
+    sa.Column("ended", sa.Double, nullable=False),
+    sa.Column("run_id", sa.Text),
+    sa.Index("laketender_runs_by_table", "table_name", "service", "id"),
+)
+file_groups = sa.Table(
+    "laketender_file_groups",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("instant", sa.Text, primary_key=True),
+    sa.Column("attempt", sa.Text, primary_key=True),
+    sa.Column("partition_path", sa.Text, primary_key=True),
+    sa.Column("file_id", sa.Text, primary_key=True),
+    sa.Column("result", sa.JSON, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+)
+back_offs = sa.Table(
+    "laketender_back_offs",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("service", sa.Text, primary_key=True),
+    sa.Column("attempts", sa.Integer, nullable=False),
+    sa.Column("until", sa.Double, nullable=False),
+)
+probes = sa.Table(
+    "laketender_probes",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("service", sa.Text, primary_key=True),
+    sa.Column("mark", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+)
+pauses = sa.Table(
+    "laketender_pauses",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("service", sa.Text, primary_key=True),
+    sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("since", sa.Double, nullable=False),
+    sa.Column("until", sa.Double, nullable=False),
+)
+checkpoints = sa.Table(
+    "laketender_checkpoints",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("consumer", sa.Text, primary_key=True),
+    sa.Column("position", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+)

@@ -1,0 +1,163 @@
+"""The state store. Any number of threads and processes may share one."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, Self
+
+import sqlalchemy as sa
+
+from laketender.outcome import Blocked, Done, Figure, Outcome
+from laketender.state import schema
+from laketender.state.database import Database
+from laketender.state.records import BackOff, Pause, Probe, RunRecord, Sample
+
+_EVERY_SERVICE = ""
+
+
+class StateStore:
+    """`table` is always a table's name in `laketender.yaml`."""
+
+    def __init__(self, url: str) -> None:
+        self._database = Database(url)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def record_health(self, table: str, figures: Mapping[str, Figure], at: float | None = None) -> None:
+        at = time.time() if at is None else at
+        self._database.write(schema.health.insert().values(table_name=table, at=at, figures=dict(figures)))
+
+    def latest_health(self) -> dict[str, Sample]:
+        health = schema.health.c
+        newest = sa.select(health.table_name, sa.func.max(health.at)).group_by(health.table_name)
+        query = schema.health.select().where(sa.tuple_(health.table_name, health.at).in_(newest)).order_by(health.id)
+        return {row.table_name: Sample(row.at, row.figures) for row in self._database.read(query)}
+
+    def health_history(self, table: str, since: float = 0) -> list[Sample]:
+        """Oldest first."""
+        query = schema.health.select().filter_by(table_name=table).where(schema.health.c.at >= since).order_by("at")
+        return [Sample(row.at, row.figures) for row in self._database.read(query)]
+
+    def record_run(self, table: str, service: str, outcome: Outcome, began: float, run_id: str | None = None) -> None:
+        row = {
+            "table_name": table,
+            "service": str(service),
+            "outcome": outcome.name,
+            "message": outcome.message,
+            "instant": outcome.instant if isinstance(outcome, Done) else None,
+            "blocker": outcome.blocker if isinstance(outcome, Blocked) else None,
+            "figures": dict(outcome.figures) if isinstance(outcome, Done) else {},
+            "began": began,
+            "ended": time.time(),
+            "run_id": run_id,
+        }
+        self._database.write(schema.runs.insert().values(row))
+
+    def runs(self, table: str | None = None, service: str | None = None, limit: int = 50) -> list[RunRecord]:
+        """Newest first."""
+        query = schema.runs.select().filter_by(**_given(table_name=table, service=service))
+        return list(map(_run_record, self._database.read(query.order_by(schema.runs.c.id.desc()).limit(limit))))
+
+    def latest_runs(self, table: str | None = None) -> list[RunRecord]:
+        """The newest run of each service of each table."""
+        runs = schema.runs.c
+        newest = sa.select(sa.func.max(runs.id)).filter_by(**_given(table_name=table))
+        query = schema.runs.select().where(runs.id.in_(newest.group_by(runs.table_name, runs.service)))
+        return list(map(_run_record, self._database.read(query.order_by(runs.id))))
+
+    def save_file_group(
+        self, table: str, instant: str, attempt: str, group: tuple[str, str], result: Mapping[str, Any]
+    ) -> None:
+        """A result counts for one attempt only, since rolling an attempt back deletes its files."""
+        key = {"table_name": table, "instant": instant, "attempt": attempt, "partition_path": group[0]}
+        self._put(schema.file_groups, **key, file_id=group[1], result=dict(result), at=time.time())
+
+    def finished_file_groups(self, table: str, instant: str, attempt: str) -> dict[tuple[str, str], dict[str, Any]]:
+        query = schema.file_groups.select().filter_by(table_name=table, instant=instant, attempt=attempt)
+        return {(row.partition_path, row.file_id): row.result for row in self._database.read(query)}
+
+    def forget_plan(self, table: str, instant: str) -> None:
+        self._database.write(schema.file_groups.delete().filter_by(table_name=table, instant=instant))
+
+    def back_off(self, table: str, service: str, first_seconds: float = 60, longest_seconds: float = 3600) -> BackOff:
+        """Count one more attempt that came to nothing, and double the wait."""
+        key = {"table_name": table, "service": str(service)}
+        counted = schema.back_offs.c.attempts
+        count = self._database.upsert(schema.back_offs, {"attempts": counted + 1}).values(**key, attempts=1, until=0)
+        with self._database.writing() as connection:
+            attempts: int = connection.execute(count.returning(counted)).scalar_one()
+            until = time.time() + min(first_seconds * 2 ** min(attempts - 1, 32), longest_seconds)
+            connection.execute(schema.back_offs.update().filter_by(**key).values(until=until))
+        return BackOff(attempts, until)
+
+    def back_offs(self) -> dict[tuple[str, str], BackOff]:
+        """By table and service, lapsed ones too."""
+        rows = self._database.read(schema.back_offs.select())
+        return {(row.table_name, row.service): BackOff(row.attempts, row.until) for row in rows}
+
+    def clear_back_off(self, table: str, service: str) -> None:
+        self._database.write(schema.back_offs.delete().filter_by(table_name=table, service=str(service)))
+
+    def save_probes(self, service: str, marks: Mapping[str, str], at: float | None = None) -> None:
+        """`marks` is by table."""
+        at = time.time() if at is None else at
+        rows = [{"table_name": table, "service": str(service), "mark": mark, "at": at} for table, mark in marks.items()]
+        if rows:
+            with self._database.writing() as connection:
+                connection.execute(self._database.upsert(schema.probes), rows)
+
+    def probes(self, service: str) -> dict[str, Probe]:
+        rows = self._database.read(schema.probes.select().filter_by(service=str(service)))
+        return {row.table_name: Probe(row.mark, row.at) for row in rows}
+
+    def pause(self, table: str, service: str | None, reason: str, until: float) -> None:
+        service = str(service or _EVERY_SERVICE)
+        self._put(schema.pauses, table_name=table, service=service, reason=reason, since=time.time(), until=until)
+
+    def resume(self, table: str, service: str | None = None) -> bool:
+        """End that service's own pause or, with none named, all of the table's. Says whether there was one."""
+        ended = schema.pauses.delete().filter_by(**_given(table_name=table, service=service))
+        return self._database.write(ended.where(schema.pauses.c.until > time.time())) > 0
+
+    def pauses(self) -> list[Pause]:
+        """Those that have not expired."""
+        query = schema.pauses.select().where(schema.pauses.c.until > time.time()).order_by("table_name", "service")
+        rows = self._database.read(query)
+        return [Pause(row.table_name, row.service or None, row.reason, row.since, row.until) for row in rows]
+
+    def checkpoint(self, table: str, consumer: str) -> str | None:
+        return self.checkpoints(table).get(consumer)
+
+    def checkpoints(self, table: str) -> dict[str, str]:
+        """By consumer."""
+        rows = self._database.read(schema.checkpoints.select().filter_by(table_name=table))
+        return {row.consumer: row.position for row in rows}
+
+    def move_checkpoint(self, table: str, consumer: str, position: str) -> None:
+        self._put(schema.checkpoints, table_name=table, consumer=consumer, position=position, at=time.time())
+
+    def prune(self, before: float) -> None:
+        """Forget the history up to that time. Checkpoints stay, however old."""
+        with self._database.writing() as connection:
+            for column in (schema.health.c.at, schema.runs.c.ended, schema.file_groups.c.at, schema.pauses.c.until):
+                connection.execute(column.table.delete().where(column < before))
+
+    def _put(self, table: sa.Table, **row: Any) -> None:
+        self._database.write(self._database.upsert(table).values(row))
+
+
+def _given(**values: str | None) -> dict[str, str]:
+    return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _run_record(row: Any) -> RunRecord:
+    return RunRecord(
+        *(row.table_name, row.service, row.outcome, row.message, row.instant, row.blocker),
+        *(row.figures, row.began, row.ended, row.run_id),
+    )
