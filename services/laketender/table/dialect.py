@@ -12,11 +12,13 @@ class Dialect:
     newest_table_version: int
     plans_conflict_with_writes: bool
     """A write fails, or is lost, if a compaction is planned over its file groups while it runs."""
+    restores_by_completion: bool = False
+    """A restore undoes the commits that completed after the savepoint's, not those requested after it."""
 
 
 _0_15 = Dialect("0.15", newest_table_version=6, plans_conflict_with_writes=True)
 _1_0 = Dialect("1.0", newest_table_version=8, plans_conflict_with_writes=True)
-_1_2 = Dialect("1.2", newest_table_version=9, plans_conflict_with_writes=False)
+_1_2 = Dialect("1.2", newest_table_version=9, plans_conflict_with_writes=False, restores_by_completion=True)
 DIALECTS = {
     dialect.release: dialect
     for dialect in (replace(_0_15, release="0.14"), _0_15, _1_0, replace(_1_2, release="1.1"), _1_2)

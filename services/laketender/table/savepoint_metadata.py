@@ -38,6 +38,11 @@ def read_savepoint(timeline: Timeline, instant: Instant) -> SavepointMetadata:
     return timeline.read(instant, State.COMPLETED, decode_savepoint)
 
 
+def savepointed_files(timeline: Timeline, instant: Instant) -> frozenset[str]:
+    """Paths relative to the table."""
+    return read_savepoint(timeline, instant).paths
+
+
 def encode_savepoint(savepoint: SavepointMetadata) -> bytes:
     partitions = {
         partition: {"partitionPath": partition, "savepointDataFile": list(names)}
