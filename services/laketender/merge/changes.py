@@ -5,6 +5,11 @@ from enum import Enum, auto
 
 import pyarrow as pa
 
+INCOMPARABLE = "?incomparable"
+"""A column of deletes: true where the ordering value is of another Java class than the rows', so never compared."""
+
+_FOLD_BYTES_PER_CHANGE = 128
+
 
 class Shape(Enum):
     WHOLE = auto()
@@ -13,8 +18,6 @@ class Shape(Enum):
     """Some columns of each row. The others keep their values."""
     DELETE = auto()
     """Keys to delete, with ordering columns or none. A null ordering value always wins."""
-    MISMATCHED_DELETE = auto()
-    """Deletes whose ordering values are of another Java class than the table's, so that Hudi cannot compare them."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,9 @@ class Changes:
         return len(self.keys)
 
     @property
-    def deletes(self) -> bool:
-        return self.shape in (Shape.DELETE, Shape.MISMATCHED_DELETE)
+    def weight(self) -> int:
+        """The bytes that it takes to hold and fold them."""
+        return int(self.rows.nbytes + self.keys.nbytes) + _FOLD_BYTES_PER_CHANGE * len(self)
 
     def take(self, indices: pa.Array) -> "Changes":
         return replace(

@@ -4,7 +4,7 @@ A verdict depends only on what the two versions are and how their ordering value
 for each such case, and the fold looks its cases up in the resulting table. The enums' numbers are the kernels' too.
 """
 
-from enum import IntEnum, IntFlag
+from enum import IntEnum
 from functools import cache
 from itertools import product
 
@@ -13,14 +13,21 @@ import numpy as np
 from laketender.merge.payloads import Fill, Payload
 from laketender.merge.rules import MergeRules
 
+_KIND_SLOTS = 8
 
-class Kind(IntFlag):
+
+class Kind(IntEnum):
+    """An unordered delete has the ordering value null or the int 0, as SQL's DELETE writes it."""
+
     RECORD = 0
-    DELETE = 1
-    ROWLESS = 2
-    """From a delete block, rather than a row that is marked as deleted."""
-    UNORDERED = 4
-    """A delete whose ordering value is null or the int 0, as SQL's DELETE writes it."""
+    MARKED = 1
+    """A row that one of its own columns marks as deleted."""
+    MARKED_UNORDERED = 2
+    DELETE = 3
+    """From a delete block."""
+    DELETE_UNORDERED = 4
+    RETRACTION = 5
+    """A changelog row that takes a row back. Payload classes take it for a record."""
 
 
 class Order(IntEnum):
@@ -40,34 +47,44 @@ class Verdict(IntEnum):
     HUDI_THROWS = 4
 
 
+_ROWLESS = (Kind.DELETE, Kind.DELETE_UNORDERED)
+_UNORDERED = (Kind.MARKED_UNORDERED, Kind.DELETE_UNORDERED)
+
+
 @cache
-def verdict_table(rules: MergeRules, against_base: bool) -> np.ndarray:
+def verdict_table(rules: MergeRules, against_base: bool, kinds: tuple[Kind, ...]) -> np.ndarray:
     """By whether a partial block has been seen, the two kinds, the table's order and the payload's."""
-    kinds = [Kind(number) for number in range(8)]
-    cases = product((False, True), kinds, kinds, Order, Order)
-    return np.array([_verdict(rules, against_base, *case) for case in cases], np.uint8)
+    table = np.full((2, _KIND_SLOTS, _KIND_SLOTS, len(Order), len(Order)), Verdict.HUDI_THROWS, np.uint8)
+    for partial, old, new, order, payload_order in product((0, 1), kinds, kinds, Order, Order):
+        if old is new is Kind.RECORD:
+            verdict = _between_records(rules, against_base, bool(partial), order, payload_order)
+        else:
+            verdict = _with_a_delete(rules, against_base, bool(partial), old, new, order, payload_order)
+        table[partial, old, new, order, payload_order] = verdict
+    return table
 
 
-def _verdict(
-    rules: MergeRules, against_base: bool, partial: bool, old: Kind, new: Kind, order: Order, payload_order: Order
+def _between_records(rules: MergeRules, against_base: bool, partial: bool, order: Order, by_payload: Order) -> Verdict:
+    if rules.payload is None or partial:
+        return _ranked(order, partial or rules.fill is not Fill.NONE)
+    if rules.dialect.precombines_logs and not against_base:
+        return _ranked(order, rules.payload.fills_both_ways)
+    return _by_payload(rules.payload, by_payload)
+
+
+def _with_a_delete(
+    rules: MergeRules, against_base: bool, partial: bool, old: Kind, new: Kind, order: Order, by_payload: Order
 ) -> Verdict:
     dialect, payload = rules.dialect, rules.payload
-    if not (old or new):
-        if payload is None:
-            return _ranked(order, partial or rules.fill is not Fill.NONE)
-        if dialect.precombines_logs and not against_base:
-            return _ranked(order, payload.fills_both_ways)
-        return _by_payload(payload, payload_order)
     if payload and not dialect.ranks_deletes_for_payloads and (against_base or not dialect.precombines_logs):
-        ranked = payload.ranks_deletes and not (old | new) & Kind.ROWLESS
-        return _unfilled(_by_payload(payload, payload_order)) if ranked else Verdict.NEW
-    if new & Kind.ROWLESS and not against_base:
-        if old & Kind.UNORDERED:
-            return Verdict.OLD
-        return Verdict.OLD if order is Order.OLD_HIGHER and not new & Kind.UNORDERED else Verdict.NEW
+        ranked = (payload.ranks_deletes or new is Kind.RETRACTION) and old not in _ROWLESS and new not in _ROWLESS
+        return _unfilled(_by_payload(payload, by_payload)) if ranked else Verdict.NEW
+    if new in _ROWLESS and not against_base:
+        stale = old in _UNORDERED or (order is Order.OLD_HIGHER and new not in _UNORDERED)
+        return Verdict.OLD if stale else Verdict.NEW
     if dialect.precombines_logs:
-        return Verdict.NEW if old & Kind.ROWLESS else _ranked(order, filled=False)
-    if new & Kind.UNORDERED or (old & Kind.UNORDERED and dialect.forgets_unordered_deletes):
+        return Verdict.NEW if old in _ROWLESS else _ranked(order, filled=False)
+    if new in _UNORDERED or (old in _UNORDERED and dialect.forgets_unordered_deletes):
         return Verdict.NEW
     if partial and not dialect.ranks_deletes_beside_partials:
         return Verdict.NEW

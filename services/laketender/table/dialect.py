@@ -12,13 +12,35 @@ class Dialect:
     newest_table_version: int
     plans_conflict_with_writes: bool
     """A write fails, or is lost, if a compaction is planned over its file groups while it runs."""
+    hashes_lone_keys_whole: bool = True
+    """The bucket of a key of one field follows from all of its text, `id:` included."""
+    merges_partial_by_commit_time: bool = False
+    names_lone_complex_key: bool = False
+    """The complex key generator writes `id:1` for a key of one field."""
+    precombines_logs: bool = False
+    """The payload class always decides, and among logs the higher ordering value wins whatever the class."""
+    ranks_deletes_for_payloads: bool = False
+    """Under a payload class, a delete is still weighed by the table's ordering field."""
+    forgets_unordered_deletes: bool = True
+    """A record that follows a delete with no ordering value wins without being compared."""
+    ranks_deletes_beside_partials: bool = True
+    """A delete can still lose once a partial block has been seen."""
+    incomparable_deletes: tuple[str, ...] = ()
+    """Kinds of ordering value that the reader takes from a delete block in another Java class than from a row."""
     restores_by_completion: bool = False
     """A restore undoes the commits that completed after the savepoint's, not those requested after it."""
 
 
-_0_15 = Dialect("0.15", newest_table_version=6, plans_conflict_with_writes=True)
-_1_0 = Dialect("1.0", newest_table_version=8, plans_conflict_with_writes=True)
-_1_2 = Dialect("1.2", newest_table_version=9, plans_conflict_with_writes=False, restores_by_completion=True)
+_0_15 = Dialect("0.15", newest_table_version=6, hashes_lone_keys_whole=False, plans_conflict_with_writes=True, precombines_logs=True)
+_1_0 = Dialect(
+    "1.0",
+    newest_table_version=8,
+    plans_conflict_with_writes=True,
+    ranks_deletes_for_payloads=True,
+    forgets_unordered_deletes=False,
+    ranks_deletes_beside_partials=False,
+)
+_1_2 = Dialect("1.2", newest_table_version=9, merges_partial_by_commit_time=True, names_lone_complex_key=True, plans_conflict_with_writes=False, restores_by_completion=True)
 DIALECTS = {
     dialect.release: dialect
     for dialect in (replace(_0_15, release="0.14"), _0_15, _1_0, replace(_1_2, release="1.1"), _1_2)

@@ -1,0 +1,97 @@
+"""Log blocks as runs of changes, in the table's types."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from laketender.errors import DamagedError, RefusedError
+from laketender.formats.avro.arrow import to_arrow
+from laketender.formats.avro.encode import whole
+from laketender.formats.avro.schema import Schema
+from laketender.formats.log.blocks import Block, BlockKind
+from laketender.formats.log.content import read_pieces
+from laketender.formats.log.deletes import read_deletes
+from laketender.merge.base_reader import open_parquet, parquet_errors, read_group
+from laketender.merge.changes import INCOMPARABLE, Changes, Shape
+from laketender.merge.evolution import evolved
+from laketender.merge.fields import flags, record_keys
+from laketender.merge.rules import WAY_OUT, MergeRules
+
+
+def block_columns(block: Block, origin: str) -> pa.Schema:
+    if block.kind not in (BlockKind.AVRO, BlockKind.PARQUET):
+        raise RefusedError(f"{origin} is an HFile block, which is not served here. {WAY_OUT}", "HFile log block")
+    return to_arrow(block.schema)
+
+
+def data_changes(
+    block: Block,
+    origin: str,
+    schema: Schema,
+    names: Collection[str],
+    rules: MergeRules,
+    positions: np.ndarray | None,
+    most_bytes: int,
+) -> Iterator[Changes]:
+    block_columns(block, origin)
+    shape, start = Shape.PARTIAL if block.is_partial else Shape.WHOLE, 0
+    is_avro = block.kind is BlockKind.AVRO
+    for piece in read_pieces(block, most_bytes, names) if is_avro else _parquet_pieces(block, names, most_bytes):
+        rows, end = evolved(piece, schema, origin), start + len(piece)
+        yield Changes(record_keys(rows, rules, "the block"), rows, shape, _positions(positions, start, end))
+        start = end
+
+
+def _parquet_pieces(block: Block, names: Collection[str], most_bytes: int) -> Iterator[pa.Table]:
+    with parquet_errors("the block"):
+        file = open_parquet(pa.BufferReader(block.content()))
+        for group in range(file.num_row_groups):
+            yield from read_group(file, group, names, most_bytes)
+
+
+def _positions(positions: np.ndarray | None, start: int, end: int) -> pa.Array | None:
+    return None if positions is None or len(positions) < end else pa.array(positions[start:end])
+
+
+def delete_changes(block: Block, rules: MergeRules, fields: pa.Schema, positions: np.ndarray | None) -> Changes:
+    deletes = read_deletes(block)
+    keys, union, count = deletes["key"], whole(deletes["ordering"]), len(deletes)
+    if keys.null_count:
+        raise DamagedError("A delete has no key.")
+    is_ordered = flags(union.is_valid()) & ~flags(pc.equal(pc.struct_field(union, "int"), 0))
+    columns, incomparable = {}, np.zeros(count, bool)
+    for index, path in enumerate(rules.ordering):
+        item = union if len(rules.ordering) == 1 else _item(pc.struct_field(union, "array"), index)
+        columns[path] = _comparable(item, fields.field(path).type, rules)
+        incomparable |= is_ordered & flags(columns[path].is_null())
+    rows = pa.table({**columns, INCOMPARABLE: incomparable})
+    return Changes(keys, rows, Shape.DELETE, _positions(positions, 0, count))
+
+
+def _item(lists: pa.Array, index: int) -> pa.Array:
+    short = lists.value_lengths().fill_null(0).to_numpy() <= index
+    return lists.values.take(pa.array(lists.offsets.to_numpy()[:-1] + index, mask=short))
+
+
+def _comparable(union: pa.Array, want: pa.DataType, rules: MergeRules) -> pa.Array:
+    """The values that Hudi's reader can compare with a column of that type, and nulls for the others."""
+    kind, branches = _branches(want)
+    values = pa.nulls(len(union), want)
+    for branch in () if kind in rules.dialect.incomparable_deletes else branches:
+        if branch in union.type.names:
+            values = pc.coalesce(values, pc.struct_field(union, branch).cast(want, safe=False))
+    return values
+
+
+def _branches(want: pa.DataType) -> tuple[str, tuple[str, ...]]:
+    if pa.types.is_timestamp(want):
+        return "timestamp", ("long", "timestamp")
+    if pa.types.is_decimal(want):
+        return "decimal", ("decimal",)
+    if pa.types.is_date(want):
+        return "date", ("int", "date", "local_date")
+    plain = {"bool": "boolean", "int32": "int", "int64": "long", "binary": "bytes", "time64[us]": "long"}
+    branch = plain.get(str(want), str(want))
+    return branch, (branch,)

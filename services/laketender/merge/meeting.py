@@ -1,0 +1,169 @@
+"""The second half of the merge: each key's folded record meets its base row, or becomes an insert."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from laketender.formats.avro.defaults import default_array
+from laketender.formats.avro.encode import whole
+from laketender.formats.avro.schema import Field
+from laketender.merge.base_reader import BaseReader
+from laketender.merge.changes import Changes
+from laketender.merge.fields import Values, flags, key_columns, placeholders, record_keys, top_columns
+from laketender.merge.fold import Fold, Supply, Versions, play
+from laketender.merge.ordering import ordering_values
+from laketender.merge.payloads import Fill
+from laketender.merge.rules import MergeRules
+from laketender.merge.tally import Tally
+from laketender.merge.verdicts import Kind, Verdict
+
+KeyFilter = Callable[[Values], np.ndarray]
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The base rows whose keys some change has."""
+
+    rows: np.ndarray
+    slots: np.ndarray
+    versions: Versions
+    chosen: np.ndarray | None
+    """The base rows that pass the key filter, if there is one."""
+
+    def take(self, indices: np.ndarray, slots: np.ndarray) -> "Matches":
+        return Matches(self.rows[indices], slots, self.versions.take(indices), self.chosen)
+
+
+class Meeting:
+    def __init__(self, fold: Fold | None, matches: Matches, base_rows: int) -> None:
+        self.chosen = matches.chosen
+        self._fold, self._supplies = fold, dict[str, Supply | None]()
+        self.deleted = self.inserted = self._rows = self._slots = self._verdicts = _NO_ROWS
+        if fold:
+            self._judge(fold, matches)
+        count = base_rows if self.chosen is None else len(self.chosen)
+        self.tally = Tally(count, len(self.inserted), len(self._rows), len(self.deleted))
+
+    def _judge(self, fold: Fold, matches: Matches) -> None:
+        count = len(matches.rows)
+        pairs = Versions.joined([matches.versions, fold.winners.take(matches.slots)])
+        first_partial = 0 if fold.has_partials else 2 * count
+        keys = fold.keys.take(matches.slots)
+        verdicts = play(pairs, np.tile(np.arange(count), 2), keys, fold.rules, first_partial, against_base=True)[1][
+            count:
+        ]
+        is_record = fold.winners.kinds == Kind.RECORD
+        self.deleted = matches.rows[(verdicts < Verdict.OLD) & ~is_record[matches.slots]]
+        # Beside partial blocks, a base row has no gaps for a late change to fill.
+        limit = verdicts < Verdict.OLD if fold.has_partials else verdicts != Verdict.OLD
+        updated = limit & is_record[matches.slots]
+        self._rows, self._slots, self._verdicts = matches.rows[updated], matches.slots[updated], verdicts[updated]
+        is_record[matches.slots] = False
+        self.inserted = np.flatnonzero(is_record)
+
+    def touches(self, field: Field, start: int, end: int) -> bool:
+        first, last = np.searchsorted(self._rows, [start, end])
+        return bool(first < last) and self._supply(field) is not None
+
+    def replacements(self, field: Field, base: pa.Array, start: int) -> tuple[np.ndarray, pa.Array]:
+        """The places in `base`, a stretch of one column from row `start` on, that changes fill, and their values."""
+        supply, span = self._supply(field), slice(*np.searchsorted(self._rows, [start, start + len(base)]))
+        if supply is None or self._fold is None:
+            return _NO_ROWS, base[:0]
+        places, verdicts, sources = self._rows[span] - start, self._verdicts[span], supply.sources[self._slots[span]]
+        taken, rules = sources >= 0, self._fold.rules
+        if rules.fill is not Fill.NONE and not self._fold.has_partials:
+            if supply.is_placeholder is not None:
+                taken &= (verdicts == Verdict.NEW) | ~supply.is_placeholder[sources] | (verdicts == Verdict.OLD_FILLED)
+            if not self._fold.lends_late(field.name):
+                taken &= (verdicts != Verdict.OLD_FILLED) | placeholders(base.take(places), rules)
+        return places[taken], supply.values.take(sources[taken])
+
+    def new_values(self, field: Field, slots: np.ndarray) -> pa.Array:
+        """The column for inserts."""
+        if (supply := self._supply(field)) is None:
+            return default_array(field, len(slots))
+        sources = supply.sources[slots]
+        if sources.min(initial=0) >= 0:
+            return supply.values.take(sources)
+        places = np.flatnonzero(sources >= 0)
+        return overlaid(default_array(field, len(slots)), places, supply.values.take(sources[places]))
+
+    def _supply(self, field: Field) -> Supply | None:
+        if field.name not in self._supplies:
+            self._supplies[field.name] = self._fold.supply(field) if self._fold else None
+        return self._supplies[field.name]
+
+
+def overlaid(base: pa.Array, places: np.ndarray, values: pa.Array) -> pa.Array:
+    if not len(places):
+        return base
+    indices = np.arange(len(base), dtype=np.int32)
+    indices[places] = np.arange(len(base), len(base) + len(places), dtype=np.int32)
+    return pa.concat_arrays([base, values]).take(indices)
+
+
+def meet(
+    runs: Sequence[Changes],
+    base: BaseReader | None,
+    rules: MergeRules,
+    fields: pa.Schema,
+    *,
+    key_filter: KeyFilter | None,
+    every_copy: bool,
+    batch_bytes: int,
+) -> Meeting:
+    """Of base rows that share a key, a change reaches those that positions name, else the first, or `every_copy`."""
+    all_keys = whole(pa.chunked_array([whole(each.keys).cast(pa.string()) for each in runs], pa.string()))
+    encoded = all_keys.dictionary_encode()
+    slots, keys = np.asarray(encoded.indices), encoded.dictionary
+    scanned = base if runs or key_filter else None
+    matches = _matches(scanned, keys, rules, fields, key_filter, batch_bytes)
+    if not every_copy and np.bincount(matches.slots).max(initial=0) > 1:
+        if all(each.positions is not None for each in runs):
+            positions = np.concatenate([np.asarray(each.positions) for each in runs])
+            targets, firsts, slots = np.unique(positions, return_index=True, return_inverse=True)
+            keys, named = all_keys.take(firsts), np.flatnonzero(np.isin(matches.rows, targets))
+            matches = matches.take(named, np.searchsorted(targets, matches.rows[named]))
+        else:
+            firsts = np.sort(np.unique(matches.slots, return_index=True)[1])
+            matches = matches.take(firsts, matches.slots[firsts])
+    fold = Fold(runs, slots, keys, rules, fields) if runs else None
+    return Meeting(fold, matches, base.metadata.num_rows if base else 0)
+
+
+def _matches(
+    base: BaseReader | None,
+    keys: pa.Array,
+    rules: MergeRules,
+    fields: pa.Schema,
+    key_filter: KeyFilter | None,
+    batch_bytes: int,
+) -> Matches:
+    rows, slots, chosen, ordering = [_NO_ROWS], [_NO_ROWS], [_NO_ROWS], [ordering_values(pa.table({}), 0, fields)]
+    for start, batch, base_keys in _keyed_batches(base, rules, fields if len(keys) else pa.schema([]), batch_bytes):
+        found = whole(pc.index_in(base_keys, keys))
+        places = np.flatnonzero(flags(found.is_valid()))
+        rows.append(start + places)
+        slots.append(np.asarray(found.drop_null()))
+        ordering.append({path: each.take(places) for path, each in ordering_values(batch, len(batch), fields).items()})
+        if key_filter:
+            chosen.append(start + np.flatnonzero(key_filter(base_keys)))
+    count = sum(map(len, rows))
+    values = {path: pa.concat_arrays([each[path] for each in ordering]) for path in fields.names}
+    versions = Versions(np.zeros(count, np.uint8), values, np.zeros(count, bool))
+    return Matches(
+        np.concatenate(rows), np.concatenate(slots), versions, np.concatenate(chosen) if key_filter else None
+    )
+
+
+def _keyed_batches(
+    base: BaseReader | None, rules: MergeRules, fields: pa.Schema, batch_bytes: int
+) -> Iterator[tuple[int, pa.Table, Values]]:
+    if base:
+        for start, batch in base.batches(key_columns(rules) | top_columns(tuple(fields.names)), batch_bytes):
+            yield start, batch, record_keys(batch, rules, base.origin)

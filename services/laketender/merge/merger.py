@@ -1,0 +1,171 @@
+"""The way into the merge, for compaction, clustering, copy-on-write writes and queries alike."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, starmap
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from laketender.errors import UsageError
+from laketender.formats.avro.arrow import to_arrow
+from laketender.formats.avro.encode import whole
+from laketender.formats.avro.schema import Schema, with_fields
+from laketender.formats.log.blocks import BlockKind
+from laketender.formats.log.deletes import read_deletes
+from laketender.merge.base_reader import BaseReader
+from laketender.merge.changes import Changes, Shape
+from laketender.merge.evolution import ALLOW_DROP, check_columns, evolved
+from laketender.merge.fields import Values, flags, key_columns, marker_columns, top_columns
+from laketender.merge.file_schema import file_schema
+from laketender.merge.log_changes import block_columns, data_changes, delete_changes
+from laketender.merge.log_scan import LogBlock, LogScanner
+from laketender.merge.meeting import KeyFilter, Meeting, meet
+from laketender.merge.merged_slice import MergedSlice
+from laketender.merge.ordering import ordering_schema
+from laketender.merge.rules import MergeRules, merge_rules
+from laketender.merge.spill import Spill
+from laketender.merge.tally import Tally
+from laketender.settings import MB
+from laketender.storage.store import Storage
+from laketender.table.files import FileSlice
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+
+_MOST_HELD = 1536 * MB
+"""An Arrow array holds at most 2 GB of text."""
+_MOST_BATCH = 32 * MB
+_SMALL_LOGS = 1 * MB
+
+
+@dataclass(frozen=True)
+class Merger:
+    """Of `memory_bytes`, decoded changes take a quarter, and as much again while they are sorted into columns. Log
+    files take an eighth, batches a sixteenth, and the rest is left to whoever consumes them."""
+
+    storage: Storage
+    schema: Schema
+    """As files store it, meta columns first."""
+    rules: MergeRules
+    memory_bytes: int
+    scanner: LogScanner
+    ordering: pa.Schema
+    may_drop_columns: bool
+
+    @classmethod
+    def of(
+        cls, table: Table, timeline: Timeline, schema: Schema, memory_bytes: int, *, until: str | None = None
+    ) -> "Merger":
+        """Commits that were requested after `until` do not count."""
+        rules = merge_rules(table)
+        schema = file_schema(table, timeline, schema, rules)
+        scanner, ordering = LogScanner(timeline, until), ordering_schema(rules, schema)
+        return cls(table.storage, schema, rules, memory_bytes, scanner, ordering, table.options.flag(ALLOW_DROP))
+
+    @property
+    def arrow_schema(self) -> pa.Schema:
+        return to_arrow(self.schema)
+
+    def check(self, file_slice: FileSlice) -> None:
+        """Raise what the headers and the footer show would stop a rewrite of the slice."""
+        blocks = self.scanner.blocks(file_slice, _SMALL_LOGS)
+        self._check_columns(self._base(file_slice), blocks)
+        for each in (each for each in blocks if each.block.kind is BlockKind.DELETE):
+            with each.opened(self.storage) as block:
+                read_deletes(block)
+
+    def open(
+        self,
+        file_slice: FileSlice,
+        columns: Sequence[str] | None = None,
+        keys: Values | None = None,
+        changes: Iterable[Changes] = (),
+    ) -> MergedSlice:
+        """Fold the logs and then `changes`, and match the result with the base file, for all `keys` or only these."""
+        schema, base = self._projection(columns), self._base(file_slice)
+        blocks = self.scanner.blocks(file_slice, self.memory_bytes // 8)
+        if columns is None:
+            self._check_columns(base, blocks)
+        names = {*schema.names, *key_columns(self.rules), *marker_columns(self.rules)}
+        names |= top_columns(tuple(self.ordering.names))
+        tally, every_copy = Tally(log_files=len(file_slice.logs), log_blocks=len(blocks)), not blocks
+        wanted = None if keys is None else _among(keys)
+        budget, held, weight, spill = max(1, min(self.memory_bytes // 4, _MOST_HELD)), list[Changes](), 0, None
+        logged = ((run, True) for run in self._logged(file_slice, blocks, names))
+        for run, is_logged in chain(logged, ((self._given(run, names), False) for run in changes)):
+            tally += Tally(log_records=len(run) * is_logged)
+            run = run.take(pa.array(np.flatnonzero(wanted(run.keys)))) if wanted else run
+            if len(run):
+                held.append(run)
+                weight += run.weight
+            if weight > budget:
+                spill = spill or Spill(budget, max(weight, file_slice.log_bytes))
+                while held:
+                    spill.add(held.pop(0))
+
+        def meeting(runs: Sequence[Changes], part: KeyFilter | None) -> Meeting:
+            key_filter = (lambda keys: wanted(keys) & part(keys)) if wanted and part else wanted or part
+            return meet(
+                runs,
+                base,
+                self.rules,
+                self.ordering,
+                key_filter=key_filter,
+                every_copy=every_copy,
+                batch_bytes=self._batch_bytes,
+            )
+
+        if spill:
+            return MergedSlice(schema, base, self._batch_bytes, tally, None, lambda: starmap(meeting, spill.parts()))
+        met = meeting(held, None)
+        return MergedSlice(schema, base, self._batch_bytes, tally + met.tally, met, lambda: iter([met]))
+
+    @property
+    def _batch_bytes(self) -> int:
+        return min(self.memory_bytes // 16, _MOST_BATCH)
+
+    def _base(self, file_slice: FileSlice) -> BaseReader | None:
+        return file_slice.base and BaseReader.open(self.storage, file_slice.base, self.schema)
+
+    def _projection(self, columns: Sequence[str] | None) -> Schema:
+        if columns is None:
+            return self.schema
+        fields = {field.name: field for field in self.schema.fields}
+        for name in (name for name in columns if name not in fields):
+            raise UsageError(f"The table has no column {name!r}. Its columns are {', '.join(fields)}.")
+        if not columns:
+            raise UsageError("Name at least one column.")
+        return with_fields(self.schema, (fields[name] for name in dict.fromkeys(columns)))
+
+    def _check_columns(self, base: BaseReader | None, blocks: Sequence[LogBlock]) -> None:
+        stored = {(base.columns, False): base.origin} if base else {}
+        for each in (each for each in blocks if each.block.kind is not BlockKind.DELETE):
+            stored.setdefault((block_columns(each.block, each.origin), each.block.is_partial), each.origin)
+        for (columns, partial), origin in stored.items():
+            check_columns(columns, self.schema, origin, partial=partial, may_drop=self.may_drop_columns)
+
+    def _logged(self, file_slice: FileSlice, blocks: list[LogBlock], names: Collection[str]) -> Iterator[Changes]:
+        """Empties `blocks` as it goes, which frees the logs that were read into memory."""
+        while blocks:
+            each = blocks.pop(0)
+            with each.opened(self.storage) as block:
+                aimed = file_slice.base and block.positions_base_instant == file_slice.base.instant
+                positions = block.positions() if aimed else None
+                if block.kind is BlockKind.DELETE:
+                    yield delete_changes(block, self.rules, self.ordering, positions)
+                else:
+                    yield from data_changes(
+                        block, each.origin, self.schema, names, self.rules, positions, self._batch_bytes
+                    )
+
+    def _given(self, changes: Changes, names: Collection[str]) -> Changes:
+        if changes.shape is Shape.DELETE:
+            return changes
+        rows = changes.rows.select([name for name in changes.rows.column_names if name in names])
+        return replace(changes, rows=evolved(rows, self.schema, "the rows to write"))
+
+
+def _among(keys: Values) -> KeyFilter:
+    chosen = whole(keys).cast(pa.string())
+    return lambda found: flags(pc.is_in(found, chosen))

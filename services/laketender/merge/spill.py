@@ -1,0 +1,96 @@
+"""Keeps changes within a memory budget: past it, they go to a scratch file by key hash, and come back in parts."""
+
+import tempfile
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from laketender.errors import StorageError
+from laketender.formats.javatext import java_hash
+from laketender.merge.changes import Changes, Shape
+from laketender.merge.fields import Values
+from laketender.merge.meeting import KeyFilter
+
+_KEY, _POSITION = "?key", "?position"
+_BUCKETS_PER_BUDGET = 16
+"""Enough for logs that decode to several times their size."""
+
+
+@dataclass(frozen=True)
+class _Piece:
+    bucket: int
+    shape: Shape
+    offset: int
+    size: int
+
+
+class Spill:
+    def __init__(self, budget: int, expected_bytes: int) -> None:
+        self._budget = budget
+        self._weights = np.zeros(min(1024, _BUCKETS_PER_BUDGET * (1 + expected_bytes // budget)), np.int64)
+        self._pieces: list[_Piece] = []
+        self._file = tempfile.TemporaryFile(prefix="laketender-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def add(self, changes: Changes) -> None:
+        buckets = self._buckets(changes.keys)
+        counts = np.bincount(buckets, minlength=len(self._weights))
+        self._weights += counts * (changes.weight // len(changes) + 1)
+        table, start = _as_table(changes.take(pa.array(np.argsort(buckets, kind="stable")))), 0
+        for bucket in np.flatnonzero(counts).tolist():
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table.slice(start, counts[bucket]))
+            self._pieces.append(_Piece(bucket, changes.shape, *self._write(sink.getvalue())))
+            start += counts[bucket]
+
+    def parts(self) -> Iterator[tuple[list[Changes], KeyFilter]]:
+        """Each with the filter for the keys that belong to it, whether changed or not."""
+        first, weight = 0, 0
+        for bucket, more in enumerate(self._weights.tolist()):
+            if weight and weight + more > self._budget:
+                yield self._part(first, bucket)
+                first, weight = bucket, 0
+            weight += more
+        yield self._part(first, len(self._weights))
+
+    def _part(self, first: int, end: int) -> tuple[list[Changes], KeyFilter]:
+        def belongs(keys: Values) -> np.ndarray:
+            buckets = self._buckets(keys)
+            return (first <= buckets) & (buckets < end)
+
+        return [self._read(piece) for piece in self._pieces if first <= piece.bucket < end], belongs
+
+    def _buckets(self, keys: Values) -> np.ndarray:
+        # A bucket index has already dealt the keys by the low bits of this hash.
+        mixed = java_hash(keys).view(np.uint32) * np.uint32(0x9E3779B1)
+        return (mixed.astype(np.int64) * len(self._weights)) >> 32
+
+    def _write(self, data: pa.Buffer) -> tuple[int, int]:
+        try:
+            offset = self._file.seek(0, 2)
+            self._file.write(data)
+            self._file.flush()
+        except OSError as error:
+            raise StorageError(
+                f"Changes that exceed the memory cap cannot be spilled to {tempfile.gettempdir()}: {error.strerror}. "
+                "Make room there, point TMPDIR elsewhere, or raise the cap."
+            ) from error
+        return offset, data.size
+
+    def _read(self, piece: _Piece) -> Changes:
+        self._file.seek(piece.offset)
+        table = pa.ipc.open_stream(self._file.read(piece.size)).read_all()
+        own = [name for name in table.column_names if name not in (_KEY, _POSITION)]
+        positions = table[_POSITION].combine_chunks() if _POSITION in table.column_names else None
+        return Changes(table[_KEY], table.select(own), piece.shape, positions)
+
+
+def _as_table(changes: Changes) -> pa.Table:
+    columns = dict(zip(changes.rows.column_names, changes.rows.columns, strict=True))
+    return pa.table(
+        {**columns, _KEY: changes.keys} | ({} if changes.positions is None else {_POSITION: changes.positions})
+    )
