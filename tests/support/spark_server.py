@@ -26,6 +26,7 @@ SMALL_TABLES = {
     "spark.default.parallelism": "1",
     "spark.broadcast.compress": "false",
 }
+S3_JARS = ("org.apache.hadoop:hadoop-aws:3.3.4", "com.amazonaws:aws-java-sdk-bundle:1.12.262")
 
 
 def jar(coordinates):
@@ -96,7 +97,7 @@ def serve(spark, connection):
 def main(release, address):
     with tempfile.TemporaryDirectory(prefix="spark-") as scratch:
         os.chdir(scratch)
-        spark = start_spark(release, scratch, SMALL_TABLES)
+        spark = start_spark(release, scratch, SMALL_TABLES, map(jar, S3_JARS))
         with Listener(address, "AF_UNIX", backlog=16) as listener:
             while True:
                 threading.Thread(target=serve, args=(spark, listener.accept()), daemon=True).start()

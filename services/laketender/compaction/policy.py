@@ -57,7 +57,7 @@ class CompactionPolicy:
     )
     io_budget_mb: int = setting(
         512_000,
-        "Megabytes that one plan may read and write; it takes one group at least.",
+        "Megabytes that one plan may read and write; one group always fits.",
         "hoodie.compaction.target.io",
     )
     recent_partitions: int = setting(

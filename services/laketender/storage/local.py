@@ -12,6 +12,8 @@ from typing import Any, BinaryIO
 
 from fsspec.implementations.local import LocalFileSystem
 
+_OPEN_FILES = "/proc/self/fd"
+
 
 class LocalDisk(LocalFileSystem):  # type: ignore[misc]
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[dict[str, Any]]:
@@ -52,30 +54,35 @@ class LocalDisk(LocalFileSystem):  # type: ignore[misc]
 
 @contextmanager
 def _staged(path: str, stage: str, replace: bool) -> Iterator[BinaryIO]:
-    folder = os.path.dirname(path)
-    os.makedirs(folder, exist_ok=True)
+    """Where the system has files with no name, a killed writer leaves nothing, and a new file no stage."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    folder = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
-        with open(stage, "wb") as file:
+        nameless = _nameless_file(folder)
+        with open(stage if nameless is None else nameless, "wb") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
+            source = stage if nameless is None else f"{_OPEN_FILES}/{nameless}"
+            if not replace:
+                os.link(source, path, src_dir_fd=folder)
+            elif nameless is not None:
+                _remove(stage)
+                os.link(source, stage, src_dir_fd=folder)
+        _remove(_checksum_twin(path))
         if replace:
-            _remove(_checksum_twin(path))
             os.replace(stage, path)
-        else:
-            os.link(stage, path)
-            _remove(_checksum_twin(path))
-        _sync(folder)
+        os.fsync(folder)
     finally:
+        os.close(folder)
         _remove(stage)
 
 
-def _sync(folder: str) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _nameless_file(folder: int) -> int | None:
+    with suppress(OSError):
+        if hasattr(os, "O_TMPFILE") and os.path.isdir(_OPEN_FILES):
+            return os.open(".", os.O_TMPFILE | os.O_WRONLY, 0o666, dir_fd=folder)
+    return None
 
 
 def _beside(path: str, name: str) -> str:

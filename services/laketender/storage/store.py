@@ -7,14 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from importlib import import_module
 from typing import Any, BinaryIO
-
-import fsspec
 
 from laketender.errors import RefusedError, StorageError, UsageError
 from laketender.storage.local import LocalDisk
+from laketender.storage.other import OtherStore
+from laketender.storage.usage import Usage
 
 PARALLEL_REQUESTS = 16
+S3_SCHEMES = ("s3", "s3a", "s3n")
 
 
 class MissingFileError(StorageError):
@@ -57,15 +59,28 @@ class Storage:
         if "://" not in location or location.startswith("file:"):
             root = os.path.abspath(os.path.expanduser(re.sub(r"^file:(//)?", "", location)))
             return cls(LocalDisk(), root, root)
-        try:
-            filesystem, root = fsspec.url_to_fs(location, use_listings_cache=False, **(options or {}))
-        except (ImportError, ValueError) as error:
-            raise UsageError(f"{location} is on a store that fsspec cannot open: {error}") from error
-        return cls(filesystem, root.rstrip("/"), location.rstrip("/"))
+        scheme, _, rest = location.rstrip("/").partition("://")
+        if re.match(r"[^/]*:.*@", rest):
+            raise UsageError(f"A {scheme} path holds credentials. Give them in storage_options or the environment.")
+        uri = f"{scheme.lower()}://{rest}"
+        if scheme.lower() in S3_SCHEMES:
+            # s3fs takes most of a second to import.
+            return cls(import_module("laketender.storage.s3").S3(options or {}), rest, uri)
+        filesystem = OtherStore(uri, options or {})
+        return cls(filesystem, filesystem.root, uri)
 
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, LocalDisk)
+
+    @property
+    def is_s3(self) -> bool:
+        return self.uri.partition("://")[0] in S3_SCHEMES
+
+    @property
+    def usage(self) -> Usage | None:
+        """A running count, where requests cost money."""
+        return self.filesystem.usage if self.is_s3 else None
 
     def child(self, path: str) -> "Storage":
         return Storage(self.filesystem, self._full(path), self.absolute(path))
@@ -92,6 +107,9 @@ class Storage:
 
     def walk(self, folder: str) -> Sequence[FileInfo]:
         """Every file below the folder."""
+        if self.is_s3:
+            with self._request("list", folder) as full:
+                return [self._info(entry) for entry in self.filesystem.files_below(full)]
         return [file for entry in self.list(folder) for file in (self.walk(entry.path) if entry.is_folder else [entry])]
 
     def stat(self, path: str) -> FileInfo | None:
@@ -131,6 +149,18 @@ class Storage:
             return bool(self.filesystem.renew(full, content))
         return False
 
+    def read_versioned(self, path: str) -> tuple[bytes, str] | None:
+        """On S3 only: the content and its version, for `swap`."""
+        with suppress(MissingFileError), self._request("read", path) as full:
+            found: tuple[bytes, str] = self.filesystem.read_versioned(full)
+            return found
+        return None
+
+    def swap(self, path: str, content: bytes, version: str | None) -> bool:
+        """On S3 only: write if the file is still at this version or, with none, absent; and say whether it was."""
+        with self._request("write", path) as full:
+            return bool(self.filesystem.swap(full, content, version))
+
     @contextmanager
     def writing(self, path: str) -> Iterator[BinaryIO]:
         """Stream a large file, which appears only if the block ends well. Leave closing it to the block."""
@@ -144,11 +174,19 @@ class Storage:
 
     def delete_all(self, paths: Iterable[str]) -> None:
         """In no particular order."""
+        if self.is_s3:
+            with self._request("delete files in", ""):
+                self.filesystem.rm_files([self._full(path) for path in paths])
+            return
         with ThreadPoolExecutor(1 if self.is_local else PARALLEL_REQUESTS) as pool:
             for _ in pool.map(self.delete, paths):
                 pass
 
     def delete_folder(self, folder: str) -> None:
+        if self.is_s3:
+            with self._request("delete", folder) as full:
+                self.filesystem.rm_tree(full)
+            return
         for entry in self.list(folder):
             (self.delete_folder if entry.is_folder else self.delete)(entry.path)
         if self.is_local:
@@ -187,7 +225,7 @@ class Storage:
         )
 
     def _info(self, entry: Mapping[str, Any]) -> FileInfo:
-        moment = entry.get("mtime") or entry.get("LastModified") or entry.get("created") or 0
+        moment = entry.get("mtime") or entry.get("last_modified") or entry.get("created") or 0
         seconds = moment.timestamp() if isinstance(moment, datetime) else float(moment)
         path = entry["name"][len(self.root) :].strip("/")
         return FileInfo(path, entry["size"] or 0, seconds, entry["type"] == "directory")

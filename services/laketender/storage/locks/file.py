@@ -16,14 +16,19 @@ OUR_LEASE_SECONDS = 120
 
 
 class FileLock:
-    def __init__(self, storage: Storage, path: str, expire_seconds: float) -> None:
-        self._storage, self._path, self._expire_seconds = storage, path, expire_seconds
+    def __init__(self, storage: Storage, path: str, expire_seconds: float, settle_seconds: float = 0) -> None:
+        self._storage, self._path = storage, path
+        self._expire_seconds, self._settle_seconds = expire_seconds, settle_seconds
         self._content = Owner.this_process().encode()
         self._renewer: Renewer | None = None
 
     def try_acquire(self) -> bool:
         if not self._create() and not (self._break_if_abandoned() and self._create()):
             return False
+        if self._settle_seconds:
+            time.sleep(self._settle_seconds)
+            if not self.is_held():
+                return False
         self._renewer = Renewer(self.is_held, RENEW_SECONDS)
         return True
 

@@ -51,6 +51,15 @@ class TableLock:
             raise CommitFailedError("The table lock was lost before the commit, so nothing was committed. Run again.")
 
     def _acquire(self) -> None:
+        try:
+            self._wait_for_turn()
+        except BaseException:
+            # A try may have taken the lock, or a place in its queue, without our hearing of it.
+            with suppress(StorageError):
+                self.provider.release()
+            raise
+
+    def _wait_for_turn(self) -> None:
         deadline, pause = time.monotonic() + self._settings.wait_seconds, 0.01
         while not self.provider.try_acquire():
             if time.monotonic() >= deadline:

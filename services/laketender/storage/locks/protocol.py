@@ -10,14 +10,35 @@ from laketender.settings import require_at_least, setting
 class Provider(StrEnum):
     NONE = "none"
     FILESYSTEM = "filesystem"
+    STORAGE = "storage"
+    ZOOKEEPER = "zookeeper"
+    DYNAMODB = "dynamodb"
+
+    @property
+    def hudi_class(self) -> str | None:
+        return _HUDI_CLASSES.get(self)
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Provider | None":
+        return next((one for one, name in _HUDI_CLASSES.items() if name.lower() == str(value).lower()), None)
+
+
+_HUDI_CLASSES = {
+    Provider.FILESYSTEM: "org.apache.hudi.client.transaction.lock.FileSystemBasedLockProvider",
+    Provider.STORAGE: "org.apache.hudi.client.transaction.lock.StorageBasedLockProvider",
+    Provider.ZOOKEEPER: "org.apache.hudi.client.transaction.lock.ZookeeperBasedLockProvider",
+    Provider.DYNAMODB: "org.apache.hudi.aws.transaction.lock.DynamoDBBasedLockProvider",
+}
 
 
 @dataclass(frozen=True)
 class LockSettings:
     provider: Provider = setting(
-        Provider.FILESYSTEM, "The writer's lock provider. `none` states that no writer runs at the same time."
+        Provider.FILESYSTEM,
+        "The writer's lock provider. `none` states that no writer runs at the same time.",
+        "hoodie.write.lock.provider",
     )
-    wait_seconds: float = setting(60.0, "How long to wait for the lock before giving up.")
+    wait_seconds: float = setting(75.0, "How long to wait for the lock; to outwait a dead DynamoDB holder, over 60.")
     clock_skew_ms: int = setting(200, "How far the clocks of the machines that share the lock may differ.")
     filesystem_path: str | None = setting(
         None, "The folder of the file `lock`; by default `.hoodie`.", "hoodie.write.lock.filesystem.path"
@@ -25,8 +46,36 @@ class LockSettings:
     filesystem_expire_minutes: int = setting(
         0, "The age at which a lock file counts as abandoned; 0 is never.", "hoodie.write.lock.filesystem.expire"
     )
+    storage_lease_seconds: int = setting(
+        300, "How long the storage lock outlives a dead holder.", "hoodie.write.lock.storage.validity.timeout.secs"
+    )
+    zookeeper_url: str | None = setting(
+        None, "`host:port` pairs, joined by commas; the port defaults to 2181.", "hoodie.write.lock.zookeeper.url"
+    )
+    zookeeper_base_path: str | None = setting(None, "The lock's parent node.", "hoodie.write.lock.zookeeper.base_path")
+    zookeeper_key: str | None = setting(
+        None, "The lock's node; by default the table's name.", "hoodie.write.lock.zookeeper.lock_key"
+    )
+    zookeeper_session_ms: int = setting(
+        60_000, "How long the ZooKeeper lock outlives a dead holder.", "hoodie.write.lock.zookeeper.session_timeout_ms"
+    )
+    dynamodb_table: str = setting("hudi_locks", "The table of locks.", "hoodie.write.lock.dynamodb.table")
+    dynamodb_key: str | None = setting(
+        None, "The lock's item; by default the table's name.", "hoodie.write.lock.dynamodb.partition_key"
+    )
+    dynamodb_region: str = setting("us-east-1", "The lock table's region.", "hoodie.write.lock.dynamodb.region")
+    dynamodb_endpoint_url: str | None = setting(
+        None, "In place of the region's endpoint.", "hoodie.write.lock.dynamodb.endpoint_url"
+    )
+    dynamodb_profile: str | None = setting(None, "The AWS profile for DynamoDB; by default the usual credential chain.")
+    key_from_path: str | None = setting(
+        None,
+        "For Hudi's implicit ZooKeeper and DynamoDB providers, which name the lock by a hash of the table's path: "
+        "that path, exactly as the writer has it.",
+    )
 
     def __post_init__(self) -> None:
+        require_at_least(1, self, "storage_lease_seconds", "zookeeper_session_ms")
         require_at_least(0, self, "wait_seconds", "clock_skew_ms", "filesystem_expire_minutes")
 
 
@@ -47,6 +96,7 @@ class Lock(Protocol):
     def is_held(self) -> bool:
         """Ask the provider whether we still hold it."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Let go, or stop waiting. It never disturbs another holder."""
 
     def holder(self) -> Holder | None: ...

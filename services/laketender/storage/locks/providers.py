@@ -1,19 +1,76 @@
-"""From settings to a lock."""
+"""From settings to a lock. A provider's library is imported only when it is chosen."""
 
-from laketender.errors import RefusedError
+import re
+from importlib import import_module
+from types import ModuleType
+
+import xxhash
+
+from laketender.errors import RefusedError, UsageError
 from laketender.storage.locks.file import FileLock
 from laketender.storage.locks.protocol import Lock, LockSettings, Provider
+from laketender.storage.locks.storage_lock import StorageLock
 from laketender.storage.store import Storage
+
+_HASH_SEED = 0xFFFFFFFFDABADABA
+# Hudi deletes its lock file a second time just after letting go, and may create it without excluding us.
+_SETTLE_SECONDS = 0.03
 
 
 def lock_for(storage: Storage, table_name: str, settings: LockSettings) -> Lock:
-    if settings.provider is Provider.NONE:
-        # No writer runs, but our own services may, and they must still take turns.
-        return FileLock(storage, ".hoodie/.aux/laketender.lock", expire_seconds=0)
-    folder = Storage.at(settings.filesystem_path) if settings.filesystem_path else storage.child(".hoodie")
-    if not folder.is_local:
-        raise RefusedError(
-            "Hudi does not allow its filesystem lock on an object store. Use the writer's lock provider.",
-            "filesystem lock on an object store",
+    match settings.provider:
+        case Provider.NONE:
+            # No writer runs, but our own services may, and they must still take turns.
+            return FileLock(storage, ".hoodie/.aux/laketender.lock", expire_seconds=0)
+        case Provider.FILESYSTEM:
+            folder = Storage.at(settings.filesystem_path) if settings.filesystem_path else storage.child(".hoodie")
+            if not folder.is_local:
+                raise _misplaced("filesystem", "on an object store")
+            return FileLock(folder, "lock", settings.filesystem_expire_minutes * 60, _SETTLE_SECONDS)
+        case Provider.STORAGE:
+            if not storage.is_s3:
+                raise _misplaced("storage", "outside S3")
+            return StorageLock(storage, settings.storage_lease_seconds)
+        case Provider.ZOOKEEPER:
+            hosts, path = _zookeeper_hosts(settings), _zookeeper_path(table_name, settings)
+            lock: Lock = _extra("zookeeper").ZooKeeperLock(hosts, path, settings.zookeeper_session_ms / 1000)
+        case Provider.DYNAMODB:
+            key = path_hash(settings.key_from_path) if settings.key_from_path else settings.dynamodb_key or table_name
+            lock = _extra("dynamodb").DynamoDbLock(settings, key)
+    return lock
+
+
+def path_hash(base_path: str) -> str:
+    """The lock's name under Hudi's implicit providers."""
+    return xxhash.xxh64(re.sub(r"^s3a://", "s3://", base_path, flags=re.I).encode(), _HASH_SEED).hexdigest().upper()
+
+
+def _zookeeper_hosts(settings: LockSettings) -> str:
+    if not settings.zookeeper_url:
+        raise UsageError("zookeeper_url is not set. Give the writer's hoodie.write.lock.zookeeper.url under `lock`.")
+    return settings.zookeeper_url
+
+
+def _zookeeper_path(table_name: str, settings: LockSettings) -> str:
+    if settings.key_from_path:
+        return f"/tmp/{path_hash(settings.key_from_path)}/lock_key"
+    if not settings.zookeeper_base_path:
+        raise UsageError(
+            "zookeeper_base_path is not set. Give the writer's hoodie.write.lock.zookeeper.base_path under `lock`, "
+            "or key_from_path if the writer uses the implicit provider."
         )
-    return FileLock(folder, "lock", settings.filesystem_expire_minutes * 60)
+    return "/" + f"{settings.zookeeper_base_path.strip('/')}/{settings.zookeeper_key or table_name}".lstrip("/")
+
+
+def _extra(name: str) -> ModuleType:
+    try:
+        return import_module(f"laketender.storage.locks.{name}")
+    except ImportError as error:
+        raise UsageError(f"The {name} lock needs the `{name}` extra: install Laketender with [{name}].") from error
+
+
+def _misplaced(provider: str, place: str) -> RefusedError:
+    return RefusedError(
+        f"The {provider} lock cannot be used {place}. Set `lock` to the provider that the writer uses.",
+        f"{provider} lock {place}",
+    )

@@ -1,0 +1,179 @@
+import json
+import os
+import subprocess
+import sys
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import botocore.session
+import pytest
+
+from laketender.errors import BlockedError, CommitFailedError, RefusedError, UsageError
+from laketender.storage.locks import storage_lock
+from laketender.storage.locks.holding import TableLock
+from laketender.storage.locks.protocol import LockSettings, Provider
+from laketender.storage.locks.providers import lock_for, path_hash
+from laketender.storage.store import Storage
+from tests.support.proxy import Fault, proxy_to
+from tests.support.spark_fixtures import only
+
+SERVED = [
+    pytest.param(one, marks=pytest.mark.slow) for one in (Provider.STORAGE, Provider.ZOOKEEPER, Provider.DYNAMODB)
+]
+
+
+def lock_on(storage, settings, **changes):
+    settings = replace(settings, **changes)
+    return TableLock(lock_for(storage, "orders", settings), settings)
+
+
+def dynamodb_table(endpoint):
+    name = uuid.uuid4().hex
+    client = botocore.session.Session().create_client("dynamodb", region_name="us-east-1", endpoint_url=endpoint)
+    client.create_table(
+        TableName=name,
+        KeySchema=[{"AttributeName": "key", "KeyType": "HASH"}],
+        AttributeDefinitions=[{"AttributeName": "key", "AttributeType": "S"}],
+        BillingMode="PAY_PER_REQUEST",
+    )
+    return client, LockSettings(Provider.DYNAMODB, dynamodb_table=name, dynamodb_endpoint_url=endpoint)
+
+
+@pytest.fixture(params=[Provider.NONE, Provider.FILESYSTEM, *SERVED])
+def new_lock(request, tmp_path):
+    storage, settings = Storage.at(tmp_path), LockSettings(request.param)
+    if request.param is Provider.STORAGE:
+        storage = request.getfixturevalue("bucket").storage()
+    elif request.param is Provider.ZOOKEEPER:
+        url = request.getfixturevalue("zookeeper")
+        settings = replace(settings, zookeeper_url=url, zookeeper_base_path=f"/{uuid.uuid4().hex}")
+    elif request.param is Provider.DYNAMODB:
+        _, settings = dynamodb_table(request.getfixturevalue("moto"))
+    return lambda **changes: lock_on(storage, settings, **changes)
+
+
+def test_holders_take_turns(new_lock):
+    events = []
+
+    def work(lock):
+        for _ in range(3):
+            with lock.hold(), lock.hold():
+                events.append("in")
+                lock.confirm()
+                events.append("out")
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, [new_lock() for _ in range(3)]))
+    assert events == ["in", "out"] * 9
+
+
+def test_a_waiter_gives_up_naming_the_holder_and_leaves_it_undisturbed(new_lock):
+    first, second = new_lock(), new_lock(wait_seconds=0)
+    with first.hold():
+        with pytest.raises(BlockedError, match=r"held by (laketender on|owner)") as raised, second.hold():
+            pass
+        first.confirm()
+    assert (raised.value.blocker, second.provider.holder()) == ("lock", None)
+    with second.hold():
+        second.confirm()
+
+
+def test_a_lost_lock_stops_the_commit(new_lock):
+    lock = new_lock()
+    with lock.hold():
+        lock.provider.release()
+        with new_lock().hold(), pytest.raises(CommitFailedError, match="lost"):
+            lock.confirm()
+
+
+def test_an_ownerless_lock_file_is_broken_only_once_it_has_expired(tmp_path):
+    storage, settings = Storage.at(tmp_path), LockSettings(Provider.FILESYSTEM, wait_seconds=0)
+    storage.create(".hoodie/lock")
+    os.utime(tmp_path / ".hoodie/lock", (time.time() - 600,) * 2)
+    for minutes in (0, 11):
+        lock = lock_on(storage, settings, filesystem_expire_minutes=minutes)
+        with pytest.raises(BlockedError, match=r"unnamed process .* 6\d\d s old"), lock.hold():
+            pass
+    with lock_on(storage, settings, filesystem_expire_minutes=9).hold():
+        assert b"laketender" in storage.read(".hoodie/lock")
+
+
+def test_the_lock_of_a_killed_runner_is_taken_at_once(tmp_path):
+    program = (
+        "import os, sys; from laketender.storage.locks.file import FileLock, Storage;"
+        "FileLock(Storage.at(sys.argv[1]), '.hoodie/lock', 0).try_acquire(); os.kill(os.getpid(), 9)"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=False)
+    assert (tmp_path / ".hoodie/lock").exists()
+    with lock_on(Storage.at(tmp_path), LockSettings(Provider.FILESYSTEM, wait_seconds=0)).hold():
+        assert str(os.getpid()).encode() in (tmp_path / ".hoodie/lock").read_bytes()
+
+
+def test_a_storage_lease_is_broken_only_once_it_has_run_out(bucket):
+    storage = bucket.storage()
+    lock = lock_on(storage, LockSettings(Provider.STORAGE, wait_seconds=0))
+
+    def hudi_holds(seconds):
+        lease = {"expired": False, "validUntil": int((time.time() + seconds) * 1000), "owner": "hudi"}
+        storage.put(storage_lock.PATH, json.dumps(lease).encode())
+
+    hudi_holds(300)
+    with pytest.raises(BlockedError, match="owner hudi"), lock.hold():
+        pass
+    hudi_holds(-1)
+    with lock.hold():
+        pass
+    released = json.loads(storage.read(storage_lock.PATH))
+    assert (sorted(released), released["expired"]) == (["expired", "owner", "validUntil"], True)
+    assert uuid.UUID(released["owner"])
+
+
+def test_a_release_that_the_store_refuses_is_retried(bucket):
+    with proxy_to(bucket.endpoint) as proxy:
+        lock = lock_on(bucket.storage(endpoint_url=proxy.endpoint, attempts=1), LockSettings(Provider.STORAGE))
+        with lock.hold():
+            proxy.fault = lambda number, method, path: Fault.THROTTLE if method == "PUT" and proxy.faults < 5 else None
+        assert (proxy.faults, lock.provider.holder()) == (5, None)
+
+
+def test_a_dynamodb_lease_is_broken_only_after_standing_still_for_its_length(moto, tmp_path):
+    client, settings = dynamodb_table(moto)
+
+    def hudi_holds(lease_ms):
+        item = {"key": "orders", "ownerName": "hudi", "leaseDuration": str(lease_ms), "recordVersionNumber": "v1"}
+        client.put_item(TableName=settings.dynamodb_table, Item={name: {"S": text} for name, text in item.items()})
+
+    hudi_holds(600_000)
+    with pytest.raises(BlockedError, match="hudi"), lock_on(Storage.at(tmp_path), settings, wait_seconds=0.3).hold():
+        pass
+    hudi_holds(300)
+    with lock_on(Storage.at(tmp_path), settings).hold():
+        [item] = client.scan(TableName=settings.dynamodb_table)["Items"]
+        assert (item["ownerName"]["S"][:10], item["leaseDuration"]["S"]) == ("laketender", "60000")
+    assert client.scan(TableName=settings.dynamodb_table)["Items"] == []
+
+
+@pytest.mark.parametrize(
+    ("location", "provider", "error", "words"),
+    [
+        ("s3://bucket/t", Provider.FILESYSTEM, RefusedError, "object store"),
+        ("/data/t", Provider.STORAGE, RefusedError, "outside S3"),
+        ("/data/t", Provider.ZOOKEEPER, UsageError, "zookeeper_url"),
+    ],
+)
+def test_a_lock_that_cannot_work_is_refused(location, provider, error, words):
+    with pytest.raises(error, match=words):
+        lock_for(Storage.at(location), "orders", LockSettings(provider))
+
+
+@only("1.0.2", "1.2.0")
+def test_hudis_implicit_lock_has_our_name(hudi):
+    paths = ["s3a://bucket/tablé", "s3://bucket/table/", "/data/t"]
+
+    def names(spark):
+        provider = spark._jvm.org.apache.hudi.client.transaction.lock.ZookeeperBasedImplicitBasePathLockProvider
+        return [provider.getLockBasePath(path) for path in paths]
+
+    assert hudi.run(names) == [f"/tmp/{path_hash(path)}" for path in paths]

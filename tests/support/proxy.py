@@ -1,0 +1,76 @@
+"""A proxy on 127.0.0.1 before a test's own MinIO, which throttles chosen requests or loses their replies."""
+
+import http.client
+import threading
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
+
+
+class Fault(Enum):
+    THROTTLE = auto()
+    LOSE_REPLY = auto()
+
+
+@dataclass
+class Proxy:
+    endpoint: str = ""
+    fault: object = lambda number, method, path: None
+    requests: list = field(default_factory=list)
+    faults: int = 0
+    at_once: int = 0
+    most_at_once: int = 0
+
+
+@contextmanager
+def proxy_to(endpoint):
+    proxy, counting = Proxy(), threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            with counting:
+                proxy.requests.append((self.command, unquote(self.path)))
+                fault = proxy.fault(len(proxy.requests), self.command, unquote(self.path))
+                proxy.faults += fault is not None
+                proxy.at_once += 1
+                proxy.most_at_once = max(proxy.most_at_once, proxy.at_once)
+            try:
+                reply = None if fault is Fault.THROTTLE else self.forward(body)
+            finally:
+                with counting:
+                    proxy.at_once -= 1
+            status, headers, content = (503, [("Content-Length", len(SLOW_DOWN))], SLOW_DOWN) if fault else reply
+            self.send_response_only(status)
+            for name, value in headers:
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else content)
+
+        def forward(self, body):
+            with closing(http.client.HTTPConnection(endpoint.removeprefix("http://"))) as store:
+                store.request(self.command, self.path, body, dict(self.headers))
+                reply = store.getresponse()
+                content = reply.read()
+                headers = [pair for pair in reply.getheaders() if pair[0].lower() != "transfer-encoding"]
+                if reply.getheader("Content-Length") is None:
+                    headers.append(("Content-Length", len(content)))
+                return reply.status, headers, content
+
+        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.block_on_close = False
+        proxy.endpoint = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield proxy
+        finally:
+            server.shutdown()

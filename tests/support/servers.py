@@ -1,0 +1,154 @@
+"""Real servers on 127.0.0.1: MinIO and ZooKeeper, and moto for DynamoDB. Tests that take one are marked `slow`."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from laketender.storage.store import Storage
+
+KEY, SECRET = "dummy-key", "dummy-secret"
+ZOOKEEPER_JARS = [f"/usr/share/java/{name}.jar" for name in ("zookeeper", "slf4j-simple")]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def need(found, what):
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}; `.ci/run` installs it")
+
+
+@contextmanager
+def serving(command, port, **environment):
+    with tempfile.TemporaryFile("w+") as log:
+        server = subprocess.Popen(command, env={**os.environ, **environment}, stdout=log, stderr=log)
+        try:
+            while not _listens(port):
+                if server.poll() is not None:
+                    log.seek(0)
+                    raise RuntimeError(f"{command[0]} did not start:\n{log.read()}")
+                time.sleep(0.1)
+            yield server
+        finally:
+            server.kill()
+            server.wait()
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@dataclass(frozen=True)
+class Bucket:
+    endpoint: str
+    name: str
+
+    @classmethod
+    def new(cls, endpoint):
+        bucket = cls(endpoint, f"b{uuid.uuid4().hex}")
+        bucket.storage().filesystem.call("create_bucket", bucket.name)
+        return bucket
+
+    @property
+    def options(self):
+        return {"endpoint_url": self.endpoint, "key": KEY, "secret": SECRET, "region": "us-east-1"}
+
+    @property
+    def hadoop_options(self):
+        return {
+            "fs.s3a.endpoint": self.endpoint,
+            "fs.s3a.access.key": KEY,
+            "fs.s3a.secret.key": SECRET,
+            "fs.s3a.path.style.access": "true",
+            "fs.s3a.connection.ssl.enabled": "false",
+            "fs.s3a.aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
+        }
+
+    def uri(self, folder="table", scheme="s3"):
+        return f"{scheme}://{self.name}/{folder}"
+
+    def storage(self, folder="table", **options):
+        return Storage.at(self.uri(folder), {**self.options, **options})
+
+    def upload(self, local, folder="table"):
+        """Copy a local table, oldest file first, and return its URI."""
+        storage, files = self.storage(folder), (path for path in Path(local).rglob("*") if path.is_file())
+        for path in sorted(files, key=lambda path: path.stat().st_mtime):
+            if path.suffix != ".crc":
+                storage.put(path.relative_to(local).as_posix(), path.read_bytes())
+        return storage.uri
+
+    def show_to(self, hudi):
+        """Let Spark reach this MinIO as `s3a://`."""
+        options = self.hadoop_options
+        hudi.run(lambda spark: [spark._jsc.hadoopConfiguration().set(key, value) for key, value in options.items()])
+
+
+@contextmanager
+def minio_server():
+    need(shutil.which("minio"), "conda-forge's minio-server")
+    port = free_port()
+    quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    # A fixed dummy key, so that server-side encryption can be asked for.
+    keys = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_KMS_SECRET_KEY": f"test:{'A' * 43}="}
+    with tempfile.TemporaryDirectory(prefix="minio-") as folder:
+        command = ["minio", "server", f"{folder}/data", "--address", f"127.0.0.1:{port}", "--certs-dir", f"{folder}/c"]
+        with serving(command, port, **quiet, **keys):
+            yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def zookeeper_server():
+    need(shutil.which("java") and all(map(os.path.exists, ZOOKEEPER_JARS)), "Debian's zookeeper")
+    port = free_port()
+    with tempfile.TemporaryDirectory(prefix="zookeeper-") as folder:
+        settings = f"dataDir={folder}\nclientPort={port}\nclientPortAddress=127.0.0.1\nadmin.enableServer=false\n"
+        Path(folder, "zoo.cfg").write_text(f"{settings}tickTime=500\nmaxSessionTimeout=120000\nforceSync=no\n")
+        java = ["java", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", ":".join(ZOOKEEPER_JARS)]
+        with serving([*java, "org.apache.zookeeper.server.ZooKeeperServerMain", f"{folder}/zoo.cfg"], port):
+            yield f"127.0.0.1:{port}"
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with minio_server() as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(minio):
+    return Bucket.new(minio)
+
+
+@pytest.fixture(scope="session")
+def zookeeper():
+    with zookeeper_server() as address:
+        yield address
+
+
+@pytest.fixture(scope="session")
+def moto():
+    port = free_port()
+    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port):
+        yield f"http://127.0.0.1:{port}"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"minio", "zookeeper", "moto"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
