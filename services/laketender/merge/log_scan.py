@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import IO
@@ -56,7 +56,7 @@ class _Claim:
 @dataclass(frozen=True)
 class LogScanner:
     timeline: Timeline
-    until: str | None
+    sees: Callable[[str], bool] | None
     _stats: dict[str, dict[GroupKey, list[WriteStat]]] = field(default_factory=dict, repr=False, compare=False)
 
     def blocks(self, file_slice: FileSlice, keep_bytes: int) -> list[LogBlock]:
@@ -86,7 +86,7 @@ class LogScanner:
         return [block for instant in _after_log_compaction(by_instant) for block in by_instant[instant]]
 
     def _counts(self, instant: str) -> bool:
-        return self.timeline.is_committed(instant) and (self.until is None or instant <= self.until)
+        return self.timeline.is_committed(instant) and (self.sees is None or self.sees(instant))
 
     def _author(self, log: LogFile, stretch: Corrupt, source: IO[bytes] | pa.Buffer) -> str:
         if self.timeline.layout.logs_name_their_commit:

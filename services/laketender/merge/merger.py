@@ -1,6 +1,6 @@
 """The way into the merge, for compaction, clustering, copy-on-write writes and queries alike."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, starmap
 
@@ -55,12 +55,18 @@ class Merger:
 
     @classmethod
     def of(
-        cls, table: Table, timeline: Timeline, schema: Schema, memory_bytes: int, *, until: str | None = None
+        cls,
+        table: Table,
+        timeline: Timeline,
+        schema: Schema,
+        memory_bytes: int,
+        *,
+        sees: Callable[[str], bool] | None = None,
     ) -> "Merger":
-        """Commits that were requested after `until` do not count."""
+        """To read an earlier state, `sees` tells by a commit's time whether its blocks count."""
         rules = merge_rules(table)
         schema = file_schema(table, timeline, schema, rules)
-        scanner, ordering = LogScanner(timeline, until), ordering_schema(rules, schema)
+        scanner, ordering = LogScanner(timeline, sees), ordering_schema(rules, schema)
         return cls(table.storage, schema, rules, memory_bytes, scanner, ordering, table.options.flag(ALLOW_DROP))
 
     @property

@@ -1,0 +1,36 @@
+"""The values of partition columns, read back from a partition's path."""
+
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from laketender.errors import DamagedError
+from laketender.query.where import typed
+from laketender.table.properties import TableProperties
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+def partition_texts(properties: TableProperties, partition: str) -> dict[str, str | None] | None:
+    """None where the path does not say which part belongs to which column."""
+    names = properties.partition_fields
+    parts = [partition] if len(names) == 1 else partition.split("/")
+    if len(parts) != len(names):
+        return None
+    if properties.flag("hoodie.datasource.write.hive_style_partitioning"):
+        parts = [part.removeprefix(f"{name}=") for name, part in zip(names, parts, strict=True)]
+    if properties.flag("hoodie.datasource.write.partitionpath.urlencode"):
+        parts = [unquote(part) for part in parts]
+    return {name: None if part == _NULL else part for name, part in zip(names, parts, strict=True)}
+
+
+def partition_value(text: str | None, field: pa.Field) -> pa.Array:
+    if text is None:
+        return pa.nulls(1, field.type)
+    try:
+        is_number = pa.types.is_timestamp(field.type) and text.isdecimal()
+        return pa.array([int(text)], field.type) if is_number else typed(text, field.type)
+    except (pa.ArrowException, ValueError) as error:
+        raise DamagedError(
+            f"The partition path holds {text!r} for {field.name}, which is not a {field.type}."
+        ) from error

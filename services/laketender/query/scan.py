@@ -1,0 +1,99 @@
+"""What all queries share: one listing of the timeline, a choice of columns, a filter, and slices merged in turn."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from laketender.errors import UsageError
+from laketender.formats.avro.arrow import to_arrow
+from laketender.formats.avro.schema import Schema, parse_schema
+from laketender.merge.fields import Values, top_columns
+from laketender.merge.merger import Merger
+from laketender.query.conditions import Condition
+from laketender.query.moment import Moment
+from laketender.query.partition_values import partition_texts, partition_value
+from laketender.query.where import parse_where
+from laketender.settings import MB
+from laketender.table.files import FileSlice
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+from laketender.table.timeline import WRITES, Timeline
+
+DEFAULT_MEMORY = 1024 * MB
+
+
+@dataclass(frozen=True)
+class Scan:
+    table: Table
+    timeline: Timeline
+    merger: Merger
+    available: pa.Schema
+    """The files' columns, and partition columns that only the path holds."""
+    names: tuple[str, ...]
+    condition: Condition | None
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        timeline: Timeline,
+        columns: Sequence[str] | None,
+        where: str | None,
+        memory_bytes: int,
+        moment: Moment | None = None,
+    ) -> "Scan":
+        schema = _schema(table, timeline, moment)
+        merger = Merger.of(table, timeline, schema, memory_bytes, sees=moment.sees if moment else None)
+        available = pa.schema([*merger.arrow_schema, *_path_columns(table, schema, merger.schema)])
+        names = tuple(dict.fromkeys(columns or available.names))
+        for name in (name for name in names if name not in available.names):
+            raise UsageError(f"The table has no column {name!r}. Its columns are {', '.join(available.names)}.")
+        return cls(table, timeline, merger, available, names, parse_where(where, available) if where else None)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([self.available.field(name) for name in self.names])
+
+    def rows(self, file_slice: FileSlice, keys: Values | None = None) -> Iterator[pa.Table]:
+        needed = {*self.names, *top_columns(tuple(self.condition.columns if self.condition else ()))}
+        stored = [name for name in self.merger.schema.names if name in needed]
+        texts = partition_texts(self.table.properties, file_slice.partition) or {}
+        for rows in self.merger.open(file_slice, stored or self.merger.schema.names[:1], keys).batches():
+            for field in map(self.available.field, needed.difference(stored)):
+                rows = rows.append_column(field, pa.repeat(partition_value(texts.get(field.name), field)[0], len(rows)))
+            chosen = rows.select(self.names)
+            yield chosen.filter(self.condition.holds(rows)) if self.condition else chosen
+
+    def stream(self, slices: Iterable[FileSlice], keys: Values | None = None) -> pa.RecordBatchReader:
+        return as_stream(self.schema, (rows for each in slices for rows in self.rows(each, keys)))
+
+
+def as_stream(schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_batches(
+        schema, (batch for rows in tables for batch in rows.to_batches() if len(batch))
+    )
+
+
+def _schema(table: Table, timeline: Timeline, moment: Moment | None) -> Schema:
+    for commit in reversed(timeline.commits) if moment and moment.until else ():
+        text = timeline.commit_metadata(commit).schema if moment and moment.sees(commit.time) else None
+        if text and commit.action in WRITES and parse_schema(text).kind == "record":
+            return parse_schema(text)
+    return table_schema(timeline, table.properties) or Schema("record", "empty")
+
+
+def _path_columns(table: Table, schema: Schema, stored: Schema) -> list[pa.Field]:
+    properties = table.properties
+    if not properties.drops_partition_columns:
+        return []
+    created = properties.get("hoodie.table.create.schema")
+    known = {
+        field.name: field.type
+        for each in (*([parse_schema(created)] if created else ()), schema)
+        for field in to_arrow(each)
+    }
+    return [
+        pa.field(name, known.get(name, pa.string())) for name in properties.partition_fields if name not in stored.names
+    ]

@@ -1,0 +1,32 @@
+"""A table's rows, now or as they were."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+
+from laketender.query.moment import Moment, check_not_cleaned, instant_time
+from laketender.query.scan import DEFAULT_MEMORY, Scan
+from laketender.table.table import Table
+from laketender.table.view import load_view
+
+
+def snapshot(
+    table: Table,
+    columns: Sequence[str] | None = None,
+    where: str | None = None,
+    as_of: str | None = None,
+    *,
+    read_optimized: bool = False,
+    memory_bytes: int = DEFAULT_MEMORY,
+) -> pa.RecordBatchReader:
+    """`as_of` is an instant or a time. A `read_optimized` query reads base files alone: quick, but behind the logs."""
+    timeline, moment = table.timeline(), Moment()
+    if as_of is not None:
+        moment = Moment(until := instant_time(table, timeline, as_of))
+        check_not_cleaned(timeline, until, f"The table as of {until}", "Choose a later time, or a savepoint's.")
+    scan = Scan.of(table, timeline, columns, where, memory_bytes, moment)
+    slices = list(moment.slices(load_view(timeline)))
+    if read_optimized:
+        slices = [replace(each, logs=()) for each in slices if each.base]
+    return scan.stream(slices)
