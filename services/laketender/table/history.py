@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from laketender.storage.store import Storage
 from laketender.table.layout import Layout
 
 VERSION_FILE = "_version_"
+ROWS_PER_PIECE = 100
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class HistoryFile:
     def span(self) -> tuple[str, str]:
         first, last, _ = self.name.split("_")
         return first, last
+
+    def covers(self, time: str) -> bool:
+        first, last = self.span
+        return first <= time <= last
 
     @property
     def level(self) -> int:
@@ -37,14 +43,19 @@ class Manifest:
     files: tuple[HistoryFile, ...]
 
 
-def read_manifest(storage: Storage, layout: Layout) -> Manifest:
+def manifest_version(name: str) -> int:
+    """0 for the name of any other file."""
+    match = re.fullmatch(r"manifest_(\d+)", name)
+    return int(match[1]) if match else 0
+
+
+def read_manifest(storage: Storage, layout: Layout, version: int | None = None) -> Manifest:
+    """By default the current one."""
     folder = layout.archive_folder
-    stated = (storage.read_if_present(f"{folder}/{VERSION_FILE}") or b"").strip()
-    if stated.isdigit():
-        version = int(stated)
-    else:
-        names = (re.fullmatch(r"manifest_(\d+)", file.name) for file in storage.list(folder))
-        version = max((int(name[1]) for name in names if name), default=0)
+    if version is None:
+        stated = (storage.read_if_present(f"{folder}/{VERSION_FILE}") or b"").strip()
+        listed_versions = () if stated.isdigit() else (manifest_version(file.name) for file in storage.list(folder))
+        version = int(stated) if stated.isdigit() else max(listed_versions, default=0)
     if version == 0:
         return Manifest(0, ())
     path = f"{folder}/manifest_{version}"
@@ -56,10 +67,23 @@ def read_manifest(storage: Storage, layout: Layout) -> Manifest:
 
 
 def read_history(storage: Storage, layout: Layout, file: HistoryFile, columns: list[str] | None = None) -> pa.Table:
+    with _opened(storage, layout, file) as source:
+        return source.read(columns, use_threads=False)
+
+
+def history_pieces(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator[pa.Table]:
+    """The same rows, a few at a time: one instant's metadata can be megabytes."""
+    with _opened(storage, layout, file) as source:
+        for batch in source.iter_batches(ROWS_PER_PIECE, use_threads=False):
+            yield pa.Table.from_batches([batch])
+
+
+@contextmanager
+def _opened(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator[pq.ParquetFile]:
     path = f"{layout.archive_folder}/{file.name}"
     try:
         with storage.reading(path) as source:
-            return pq.ParquetFile(source).read(columns, use_threads=False)
+            yield pq.ParquetFile(source)
     except pa.ArrowException as error:
         raise DamagedError(f"{storage.absolute(path)} cannot be read ({error}). Restore it from a copy.") from error
 
@@ -67,8 +91,7 @@ def read_history(storage: Storage, layout: Layout, file: HistoryFile, columns: l
 def archived_completion_times(storage: Storage, layout: Layout, times: Collection[str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for file in read_manifest(storage, layout).files if times else ():
-        first, last = file.span
-        if any(first <= time <= last for time in times):
+        if any(map(file.covers, times)):
             rows = read_history(storage, layout, file, ["instantTime", "completionTime"])
             found.update(zip(rows["instantTime"].to_pylist(), rows["completionTime"].to_pylist(), strict=True))
     return found

@@ -12,6 +12,7 @@ class Layout:
     default_writer: str
     timeline_folder: str
     archive_folder: str
+    archive_folder_property: str
     records_completion: bool
     """Completed files are named `T_C.action`, and times are read under the lock."""
     commits_are_json: bool
@@ -40,6 +41,7 @@ _V6 = Layout(
     default_writer="0.15",
     timeline_folder=".hoodie",
     archive_folder=".hoodie/archived",
+    archive_folder_property="hoodie.archivelog.folder",
     records_completion=False,
     commits_are_json=True,
     logs_name_their_commit=False,
@@ -53,6 +55,7 @@ _V8 = Layout(
     default_writer="1.0",
     timeline_folder=".hoodie/timeline",
     archive_folder=".hoodie/timeline/history",
+    archive_folder_property="hoodie.timeline.history.path",
     records_completion=True,
     commits_are_json=False,
     logs_name_their_commit=True,

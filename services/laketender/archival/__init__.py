@@ -1,0 +1,1 @@
+"""Archival: moving old instants off the active timeline."""

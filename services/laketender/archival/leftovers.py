@@ -1,0 +1,62 @@
+"""What storage says against archiving some commits. Hudi presumes these answers; we list the partitions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from laketender.archival.policy import ArchivalPolicy
+from laketender.retention.bounds import Bound, replaced_files_remain
+from laketender.retention.obsolete import Superseded, superseded_slices
+from laketender.retention.progress import cleaning_progress
+from laketender.settings import Run
+from laketender.table.clean_records import BY_VERSIONS, last_clean
+from laketender.table.files import BaseFile
+from laketender.table.instant import Instant
+from laketender.table.timeline import Timeline
+from laketender.table.view import TableView, load_view
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    bounds: tuple[Bound, ...]
+    clean_before: str
+    """No slice that was superseded before this time is left. Empty if that is unknown."""
+
+
+def look_for_leftovers(timeline: Timeline, commits: Sequence[Instant], policy: ArchivalPolicy, run: Run) -> Leftovers:
+    """`commits` are the oldest active ones, and not all of them."""
+    clean, progress = last_clean(timeline), cleaning_progress(timeline)
+    waits = policy.wait_for_cleaner and not (clean and clean.policy == BY_VERSIONS)
+    touched = {partition for commit in commits for partition, _ in timeline.commit_metadata(commit).file_groups}
+    everywhere = run.by_hand or (waits and progress is None)
+    view = load_view(timeline, None if everywhere else touched)
+    superseded, end = superseded_slices(view), timeline.commits[len(commits)].time
+    active = [one for one in superseded if timeline.commit_at(one.by)]
+    bounds = [Bound(end, "Later commits are left for the next run.", "", True), *_orphans(view)]
+    bounds += [replaced_files_remain(one.by) for one in active if one.is_replaced][:1]
+    bounds += [_cleaner_is_behind(one) for one in active if waits and one.by >= (progress or "")][:1]
+    known = everywhere or progress is not None
+    return Leftovers(tuple(bounds), min([end, *(one.by for one in superseded[:1])]) if known else "")
+
+
+def _cleaner_is_behind(slice_: Superseded) -> Bound:
+    reason = (
+        f"The cleaner has not passed commit {slice_.by}: files that it superseded are still there. Run "
+        "`laketender clean`. If the cleaner retains more than `keep_max` commits, the two settings clash: raise "
+        "`keep_min` and `keep_max` above it. If it goes by file versions or is off, turn `wait_for_cleaner` off."
+    )
+    return Bound(slice_.by, reason, "cleaning", True)
+
+
+def _orphans(view: TableView) -> Iterator[Bound]:
+    """A file that no commit claims starts to count once the timeline begins after it."""
+    timeline = view.timeline
+    for file in view.uncommitted:
+        # A log that is named for its slice is judged block by block, and a rollback has voided these blocks.
+        counts = isinstance(file, BaseFile) or timeline.layout.logs_name_their_commit
+        if counts and not timeline.is_committed(file.instant) and timeline.find(file.instant) is None:
+            reason = (
+                f"{timeline.storage.absolute(file.path)} belongs to no commit, but its rows would appear once the "
+                "commits before it were archived. `laketender verify` lists such files; move them out of the table."
+            )
+            earlier = [commit.time for commit in timeline.commits if commit.time < file.instant]
+            yield Bound(earlier[-1] if earlier else file.instant, reason, file.path, True)

@@ -1,0 +1,78 @@
+"""Archival: move the oldest instants from the active timeline into the archive."""
+
+from laketender.archival.planner import Archival, plan_archive, select_within
+from laketender.archival.policy import ArchivalPolicy
+from laketender.errors import BlockedError, RefusedError
+from laketender.outcome import Done, Figure, Outcome, outcome_of
+from laketender.retention.archive import archive_instants
+from laketender.retention.progress import cleaning_progress, note_progress
+from laketender.settings import DEFAULT_RUN, Run
+from laketender.table.instant import Instant
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+from laketender.transaction.served import check_served
+from laketender.transaction.transaction import refuse_during_restore
+
+DEFAULT_POLICY = ArchivalPolicy()
+INSTANTS_PER_HOLD = 200
+
+
+def archive(table: Table, policy: ArchivalPolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN) -> Outcome:
+    return outcome_of(lambda: _archive(table, policy, run))
+
+
+def _archive(table: Table, policy: ArchivalPolicy, run: Run) -> Outcome:
+    timeline = table.timeline()
+    check_served(table, timeline)
+    _check_archive_folder(table)
+    refuse_during_restore(timeline)
+    archival = plan_archive(table, timeline, policy, run)
+    if not isinstance(archival, Archival):
+        return archival
+    planned, archived = archival.selection.instants, list[Instant]()
+    while not run.dry_run and len(archived) < len(planned) and (batch := _archive_some(table, policy, archival)):
+        archived += batch
+        run.progress(len(archived), len(planned))
+    if not (run.dry_run or archived):
+        raise BlockedError("The timeline changed while the archival was planned. Run again.", "timeline")
+    return _report(timeline, list(planned) if run.dry_run else archived, archival.notes, run)
+
+
+def _archive_some(table: Table, policy: ArchivalPolicy, archival: Archival) -> list[Instant]:
+    """As much of the plan as still holds under the lock, and as fits in one short hold."""
+    with table.locked() as timeline:
+        refuse_during_restore(timeline)
+        keep, planned = archival.keep_min, set(archival.selection.instants)
+        selection = select_within(table, timeline, policy, keep, keep, archival.leftovers.bounds)
+        batch = [one for one in selection.instants if one in planned][:INSTANTS_PER_HOLD]
+        _keep_cleaning_incremental(timeline, batch, archival.leftovers.clean_before)
+        archive_instants(table, timeline, batch)
+    return batch
+
+
+def _keep_cleaning_incremental(timeline: Timeline, batch: list[Instant], clean_before: str) -> None:
+    """The cleaner cannot see archived commits, so it must be told that they left nothing for it."""
+    if batch and clean_before > batch[-1].time >= (cleaning_progress(timeline) or ""):
+        note_progress(timeline, clean_before)
+
+
+def _check_archive_folder(table: Table) -> None:
+    key, usual = table.layout.archive_folder_property, table.layout.archive_folder.rpartition("/")[2]
+    if (folder := table.properties.get(key, usual)) != usual:
+        raise RefusedError(
+            f"{key} is {folder!r}, and only {usual!r} is served. Nothing was written. Leave archival to Hudi.", key
+        )
+
+
+def _report(timeline: Timeline, archived: list[Instant], notes: tuple[str, ...], run: Run) -> Done:
+    commits = sum(one.action.writes_data for one in archived)
+    left = len(timeline.commits) - commits
+    figures: dict[str, Figure] = {
+        "instants_archived": len(archived),
+        "commits_archived": commits,
+        "active_commits": left,
+        "active_instants": len(timeline.instants) - len(archived),
+    }
+    verb = "Would archive" if run.dry_run else "Archived"
+    message = f"{verb} {len(archived)} instants up to {archived[-1].time}, leaving {left} active commits."
+    return Done(" ".join([message, *notes]), None, figures)

@@ -1,0 +1,1 @@
+"""Cleaning: deleting the file slices that no retained commit needs."""

@@ -1,0 +1,98 @@
+"""Publishing a clean's plan, and running one: delete the files, update the metadata table, complete."""
+
+import time as clock
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from laketender.errors import BlockedError, RefusedError
+from laketender.metadata.updates import prepare_clean
+from laketender.retention.cleans import delete_files
+from laketender.retention.obsolete import named_files
+from laketender.settings import Run
+from laketender.storage.store import FileInfo
+from laketender.table.clean_records import CleanPlan, by_partition, clean_plan, encode_clean_metadata, encode_clean_plan
+from laketender.table.files import data_file
+from laketender.table.instant import Action, Instant
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+from laketender.table.view import TableView, load_view
+from laketender.transaction.begin import take
+from laketender.transaction.heartbeat import liveness
+from laketender.transaction.transaction import Transaction, request
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    time: str | None
+    plan: CleanPlan
+    files: int
+    bytes: int
+    spared: int = 0
+    """Files that a stranger's plan named, and that the table still needs."""
+
+
+def sizes_in(view: TableView) -> dict[str, int]:
+    placed = (file for group in view.groups.values() for file_slice in group.slices for file in file_slice.files)
+    return {file.path: file.size for file in (*placed, *view.uncommitted)}
+
+
+def tally(table: Table, time: str | None, plan: CleanPlan, sizes: Mapping[str, int]) -> Cleaned:
+    paths = plan.paths(table.storage)
+    return Cleaned(time, plan, len(paths), sum(sizes.get(path, 0) for path in paths))
+
+
+def run_plan(table: Table, planned_on: Timeline, plan: CleanPlan, ours: list[str], run: Run) -> str:
+    """Publish and run a plan, and return its time. `ours` are the cleans that this run has made before it."""
+    with table.locked() as timeline:
+        _check_unchanged(planned_on, timeline, ours)
+        time = request(table, timeline, Action.CLEAN, encode_clean_plan(plan))
+        (published,) = (one for one in table.timeline().pending(Action.CLEAN) if one.time == time)
+        transaction = take(table, published, run)
+    _execute(transaction, plan)
+    return time
+
+
+def finish_pending(table: Table, timeline: Timeline, instant: Instant, run: Run) -> Cleaned:
+    """Whoever planned it. The plan is not trusted: what the table needs today is left out of it."""
+    plan = clean_plan(timeline, instant)
+    paths = plan.paths(table.storage)
+    for path in paths:
+        if path.startswith(".hoodie/") or data_file(FileInfo(path, 0, 0)) is None:
+            raise RefusedError(
+                f"The plan of {instant} names {path!r}, which is not a data file. Nothing was deleted. "
+                "Find out what wrote the plan; removing its pending files from the timeline drops it.",
+                instant.time,
+            )
+    if (found := liveness(table, instant, run, timeline)).alive:
+        raise BlockedError(found.about(instant), instant.time)
+    view = load_view(timeline, {path.rpartition("/")[0] for path in paths})
+    sizes = sizes_in(view)
+    current = {file.path for file_slice in view.current_slices for file in file_slice.files}
+    needed = (current | named_files(timeline).keys()) & sizes.keys() & set(paths)
+    if needed:
+        safe = by_partition([path for path in paths if path not in needed], table.storage)
+        # An empty `resume_from` sends the next clean everywhere, which finds the spared files again.
+        plan = replace(plan, files=safe, resume_from="")
+    if not run.dry_run:
+        _execute(take(table, instant, run), plan)
+    return replace(tally(table, instant.time, plan, sizes), spared=len(needed))
+
+
+def _execute(transaction: Transaction, plan: CleanPlan) -> None:
+    table, began = transaction.table, clock.monotonic()
+    with transaction:
+        paths = plan.paths(table.storage)
+        update = prepare_clean(table, paths)
+        delete_files(table.storage, paths)
+        millis = round(1000 * (clock.monotonic() - began))
+        transaction.complete(encode_clean_metadata(plan, transaction.time, millis), update)
+
+
+def _check_unchanged(planned_on: Timeline, timeline: Timeline, ours: list[str]) -> None:
+    """New commits and plans only ever build on the current slices, so they cannot make a plan wrong. These can."""
+    known = {(one.time, one.action) for one in planned_on} | {(time, Action.CLEAN) for time in ours}
+    watched = (Action.SAVEPOINT, Action.RESTORE, Action.CLEAN)
+    news = [one for one in timeline if one.action in watched and (one.time, one.action) not in known]
+    undone = [commit for commit in planned_on.commits if not timeline.is_committed(commit.time)]
+    for instant in (*news, *undone):
+        raise BlockedError(f"{str(instant).capitalize()} changed while the clean was planned. Run again.", instant.time)

@@ -1,0 +1,1 @@
+"""What the data table and its metadata table share of cleaning and archival."""

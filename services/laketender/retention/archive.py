@@ -1,0 +1,49 @@
+"""Archiving instants: write the archive, drop leftover markers, delete the earlier states, then the completed files.
+
+Any other order of deletion revives an instant as pending, or leaves a hole in the timeline.
+"""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from laketender.retention.archive_log import append_to_log
+from laketender.retention.history_writer import append_to_history
+from laketender.storage.store import PARALLEL_REQUESTS
+from laketender.table.instant import Instant, State
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+
+_LEFTOVER_FOLDERS = (".hoodie/.temp", ".hoodie/.heartbeat")
+
+
+def archive_instants(table: Table, timeline: Timeline, instants: Sequence[Instant]) -> None:
+    """The caller holds the lock, listed `timeline` under it, and gives completed instants, oldest first."""
+    if not instants:
+        return
+    storage = table.storage
+    paths = [file.path for one in instants for file in one.files.values() if file.size]
+    with ThreadPoolExecutor(1 if storage.is_local else PARALLEL_REQUESTS) as pool:
+        contents = dict(zip(paths, pool.map(storage.read, paths), strict=True))
+    table.lock.confirm()
+    (append_to_history if table.layout.archive_is_history else append_to_log)(table, instants, contents)
+    times = {one.time for one in instants}
+    for entry in (entry for folder in _LEFTOVER_FOLDERS for entry in storage.list(folder) if entry.name in times):
+        (storage.delete_folder if entry.is_folder else storage.delete)(entry.path)
+    table.lock.confirm()
+    storage.delete_all(file.path for one in instants for state, file in one.files.items() if state < State.COMPLETED)
+    repeats = _repeated_completions(timeline, instants)
+    for one in instants:
+        for path in (*repeats.get(one, ()), one.files[State.COMPLETED].path):
+            storage.delete(path)
+
+
+def _repeated_completions(timeline: Timeline, instants: Sequence[Instant]) -> dict[Instant, list[str]]:
+    """Two of Hudi's cleaners can each complete the same clean, under different completion times."""
+    by_name = {(one.time, one.action.completes_as.value): one for one in instants}
+    found: dict[Instant, list[str]] = {}
+    for file in timeline.storage.list(timeline.layout.timeline_folder):
+        name = re.fullmatch(r"(\d+)_\d+\.([a-z]+)", file.name)
+        if name and (one := by_name.get((name[1], name[2]))) and file.path != one.files[State.COMPLETED].path:
+            found.setdefault(one, []).append(file.path)
+    return found

@@ -1,0 +1,201 @@
+"""A clean's plan and its completed file, which says the same with bare file names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from laketender.storage.store import Storage, join
+from laketender.table import records
+from laketender.table.instant import Action, Instant, State
+from laketender.table.records import FLAG, TEXT, TEXT_MAP, TEXTS, VERSION, Record, array_of, map_of, optional, record
+from laketender.table.timeline import Timeline
+
+BY_COMMITS, BY_HOURS, BY_VERSIONS = "KEEP_LATEST_COMMITS", "KEEP_LATEST_BY_HOURS", "KEEP_LATEST_FILE_VERSIONS"
+
+_SAVEPOINTS = "savepointed_timestamps"
+_RESUME_FROM = "laketender.resume_from"
+_REACH = "laketender.reach"
+
+
+@dataclass(frozen=True)
+class CleanPlan:
+    files: Mapping[str, tuple[str, ...]]
+    """URIs or bare names, by partition."""
+    policy: str
+    boundary: str | None = None
+    """The earliest commit to retain. Hudi's next clean starts here, and it refuses time travel to before it."""
+    last_commit: str = ""
+    savepoints: tuple[str, ...] = ()
+    """When one of these is gone, the next clean must look everywhere."""
+    boundary_action: str = Action.COMMIT.value
+    resume_from: str | None = None
+    """Ours only: commits before this left nothing to clean. Empty if that is unknown."""
+    reach: str | None = None
+    """Ours only: snapshots before this commit have lost files. A clean by versions has no boundary to say so."""
+
+    def paths(self, storage: Storage) -> list[str]:
+        """Relative to the table; a file outside it is refused."""
+        return [
+            storage.relative(name) if "/" in name else join(partition, name)
+            for partition, names in self.files.items()
+            for name in names
+        ]
+
+
+def by_partition(paths: Sequence[str], storage: Storage) -> dict[str, tuple[str, ...]]:
+    """The `files` of a plan to delete these paths."""
+    files: dict[str, list[str]] = {}
+    for path in paths:
+        files.setdefault(path.rpartition("/")[0], []).append(storage.absolute(path))
+    return {partition: tuple(uris) for partition, uris in files.items()}
+
+
+def clean_plan(timeline: Timeline, instant: Instant) -> CleanPlan:
+    """What a pending clean will delete, or a completed one did."""
+    if instant.is_completed and instant.files[State.COMPLETED].size:
+        return timeline.read(instant, State.COMPLETED, decode_clean_metadata)
+    return timeline.read(instant, State.REQUESTED, decode_clean_plan)
+
+
+def last_clean(timeline: Timeline) -> CleanPlan | None:
+    cleans = timeline.completed(Action.CLEAN)
+    return clean_plan(timeline, cleans[-1]) if cleans else None
+
+
+def cleaned_before(timeline: Timeline) -> str | None:
+    """The oldest commit that time travel or a savepoint may name, as far as the cleans tell, pending ones too."""
+    reach = ""
+    for instant in reversed([one for one in timeline if one.action is Action.CLEAN]):
+        plan = clean_plan(timeline, instant)
+        reach = max(reach, plan.boundary or "", plan.reach or "")
+        # Ours carry the figure forward. Hudi's boundary goes back when its retention is raised.
+        if plan.reach:
+            break
+    return reach or None
+
+
+CLEAN_PLAN = record(
+    "HoodieCleanerPlan",
+    earliestInstantToRetain=optional(
+        record("HoodieActionInstant", timestamp="string", action="string", state="string")
+    ),
+    lastCompletedCommitTimestamp="string",
+    policy="string",
+    filesToBeDeletedPerPartition=optional(map_of(array_of("string"))),
+    version=VERSION,
+    filePathsToBeDeletedPerPartition=optional(
+        map_of(array_of(record("HoodieCleanFileInfo", filePath=TEXT, isBootstrapBaseFile=FLAG)))
+    ),
+    partitionsToBeDeleted=TEXTS,
+    extraMetadata=TEXT_MAP,
+)
+_PARTITION = record(
+    "HoodieCleanPartitionMetadata",
+    partitionPath="string",
+    policy="string",
+    deletePathPatterns=array_of("string"),
+    successDeleteFiles=array_of("string"),
+    failedDeleteFiles=array_of("string"),
+    isPartitionDeleted=FLAG,
+)
+CLEAN_METADATA = record(
+    "HoodieCleanMetadata",
+    startCleanTime="string",
+    timeTakenInMillis="long",
+    totalFilesDeleted="int",
+    earliestCommitToRetain="string",
+    lastCompletedCommitTimestamp="string",
+    partitionMetadata=map_of(_PARTITION),
+    version=VERSION,
+    bootstrapPartitionMetadata=optional(map_of(_PARTITION["name"])),
+    extraMetadata=TEXT_MAP,
+)
+
+
+def encode_clean_plan(plan: CleanPlan) -> bytes:
+    boundary = {"timestamp": plan.boundary, "action": plan.boundary_action, "state": State.COMPLETED.name}
+    files = {
+        partition: [{"filePath": uri, "isBootstrapBaseFile": False} for uri in uris]
+        for partition, uris in plan.files.items()
+    }
+    value = {
+        "earliestInstantToRetain": boundary if plan.boundary else None,
+        "policy": plan.policy,
+        "filesToBeDeletedPerPartition": {},
+        "filePathsToBeDeletedPerPartition": files,
+        # Hudi deletes these folders recursively, whatever a writer has put there since.
+        "partitionsToBeDeleted": [],
+    }
+    return records.encode_record(CLEAN_PLAN, {**value, **_shared_fields(plan)})
+
+
+def encode_clean_metadata(plan: CleanPlan, time: str, millis: int) -> bytes:
+    names = {partition: [uri.rpartition("/")[2] for uri in uris] for partition, uris in plan.files.items()}
+    partitions = {
+        partition: {
+            "partitionPath": partition,
+            "policy": plan.policy,
+            "deletePathPatterns": deleted,
+            "successDeleteFiles": deleted,
+            "failedDeleteFiles": [],
+            "isPartitionDeleted": False,
+        }
+        for partition, deleted in names.items()
+    }
+    value = {
+        "startCleanTime": time,
+        "timeTakenInMillis": millis,
+        "totalFilesDeleted": sum(map(len, names.values())),
+        "earliestCommitToRetain": plan.boundary or "",
+        "partitionMetadata": partitions,
+        "bootstrapPartitionMetadata": {},
+    }
+    return records.encode_record(CLEAN_METADATA, {**value, **_shared_fields(plan)})
+
+
+def decode_clean_plan(content: bytes) -> CleanPlan:
+    return records.decode_record(content, _from_plan)
+
+
+def decode_clean_metadata(content: bytes) -> CleanPlan:
+    return records.decode_record(content, _from_metadata)
+
+
+def _shared_fields(plan: CleanPlan) -> Record:
+    extra = {_SAVEPOINTS: ",".join(plan.savepoints) or None, _RESUME_FROM: plan.resume_from, _REACH: plan.reach}
+    return {
+        "lastCompletedCommitTimestamp": plan.last_commit,
+        "version": 2,
+        "extraMetadata": records.without_nulls(extra),
+    }
+
+
+def _from_plan(value: Record) -> CleanPlan:
+    # Plans of version 1 fill the first of these two fields.
+    files = {partition: tuple(names) for partition, names in value.get("filesToBeDeletedPerPartition", {}).items()}
+    for partition, infos in value.get("filePathsToBeDeletedPerPartition", {}).items():
+        files[partition] = tuple(info["filePath"] for info in infos)
+    boundary = value.get("earliestInstantToRetain", {})
+    return _plan(value, files, value["policy"], boundary.get("timestamp"), boundary.get("action", Action.COMMIT.value))
+
+
+def _from_metadata(value: Record) -> CleanPlan:
+    partitions = value["partitionMetadata"]
+    files = {partition: tuple(entry["deletePathPatterns"]) for partition, entry in partitions.items()}
+    policy = next((entry["policy"] for entry in partitions.values()), "")
+    return _plan(value, files, policy, value.get("earliestCommitToRetain"), Action.COMMIT.value)
+
+
+def _plan(
+    value: Record, files: Mapping[str, tuple[str, ...]], policy: str, boundary: str | None, action: str
+) -> CleanPlan:
+    extra = value.get("extraMetadata", {})
+    return CleanPlan(
+        files=files,
+        policy=policy,
+        boundary=boundary or None,
+        last_commit=value.get("lastCompletedCommitTimestamp", ""),
+        savepoints=tuple(filter(None, extra.get(_SAVEPOINTS, "").split(","))),
+        boundary_action=action,
+        resume_from=extra.get(_RESUME_FROM),
+        reach=extra.get(_REACH),
+    )
