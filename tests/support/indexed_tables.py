@@ -46,9 +46,11 @@ def trips(numbers, ts=1, shift=0):
     )
 
 
-def every_index(hudi):
+def every_index(hudi, new_table=False):
     """The writer's options. A writer that is not told of an index drops it."""
     return {
+        # With a secondary index and no timeline server, 1.2.0 throws after it has looked for indexes to build.
+        "hoodie.metadata.index.async": str(hudi.table_version == 9 and not new_table).lower(),
         **table_options("trips", "id", "ts", "region"),
         **RECORD_INDEX,
         **(EVENT_TIME_ON_0_15 if hudi.table_version == 6 else {}),
@@ -64,7 +66,7 @@ def every_index(hudi):
 def indexed_trips(hudi, path):
     """Keys 0 to 23 in four file groups; 2 and 3 then move to `n` = 102 and 103, and 4 is deleted."""
     options = every_index(hudi)
-    hudi.write(path, trips(range(12)), options, "insert")
+    hudi.write(path, trips(range(12)), every_index(hudi, new_table=True), "insert")
     if hudi.table_version > 6:
         name = hudi.attach(path, {key: value for key, value in options.items() if "datasource" not in key})
         hudi.execute(f"set hoodie.write.lock.provider={IN_PROCESS}", f"create index city on {name} (city)")

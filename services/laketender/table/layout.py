@@ -24,6 +24,12 @@ class Layout:
     archive_is_history: bool
     """Archived instants are Parquet files under a manifest, not a log."""
     clean_inflight_holds_plan: bool
+    suffixes_index_times: bool
+    """The metadata table's own instants take a data instant's time and three more digits."""
+    marks_index_deletes: bool
+    """Statistics and bloom filters are deleted by a record that says so, not by a delete block."""
+    index_version: int
+    """Of new statistics and secondary indexes; 0 where indexes have no definitions file."""
 
     def instant_path(self, time: str, action: Action, state: State, completion_time: str | None = None) -> str:
         if state is State.COMPLETED:
@@ -48,6 +54,9 @@ _V6 = Layout(
     clustering_action=Action.REPLACE_COMMIT,
     has_partial_blocks=False,
     archive_is_history=False,
+    suffixes_index_times=True,
+    marks_index_deletes=True,
+    index_version=0,
     clean_inflight_holds_plan=True,
 )
 _V8 = Layout(
@@ -62,9 +71,12 @@ _V8 = Layout(
     clustering_action=Action.CLUSTERING,
     has_partial_blocks=True,
     archive_is_history=True,
+    suffixes_index_times=False,
+    marks_index_deletes=False,
+    index_version=1,
     clean_inflight_holds_plan=True,
 )
-_V9 = replace(_V8, version=9, default_writer="1.2", clean_inflight_holds_plan=False)
+_V9 = replace(_V8, version=9, default_writer="1.2", clean_inflight_holds_plan=False, index_version=2)
 LAYOUTS = {layout.version: layout for layout in (_V6, _V8, _V9)}
 
 

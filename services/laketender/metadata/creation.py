@@ -1,0 +1,87 @@
+"""A metadata table for a table that has no data yet."""
+
+from laketender.errors import UsageError
+from laketender.formats.hfile.cells import concat
+from laketender.metadata.definitions import DEFAULT_PATH, PATH_KEY, IndexDefinition, Kind, write_definition
+from laketender.metadata.delta_commit import ShardLog, write_delta_commit
+from laketender.metadata.files_index import listing_cells
+from laketender.metadata.reader import CREATION, IndexReader, shard_id
+from laketender.table.properties import read_properties, write_properties
+from laketender.table.table import METADATA_FOLDER, Table
+
+_STATISTICS_SHARDS = 2
+_BLOOM_SHARDS = 4
+_PROPERTIES = {
+    "hoodie.table.type": "MERGE_ON_READ",
+    "hoodie.table.base.file.format": "HFILE",
+    "hoodie.table.recordkey.fields": "key",
+    "hoodie.populate.meta.fields": "false",
+    "hoodie.datasource.write.drop.partition.columns": "false",
+    "hoodie.compaction.payload.class": "org.apache.hudi.metadata.HoodieMetadataPayload",
+}
+_WITHOUT_HISTORY = {
+    "hoodie.timeline.layout.version": "1",
+    "hoodie.archivelog.folder": "archived",
+    "hoodie.table.keygenerator.class": "org.apache.hudi.metadata.HoodieTableMetadataKeyGenerator",
+}
+_WITH_HISTORY = {
+    "hoodie.timeline.layout.version": "2",
+    "hoodie.timeline.path": "timeline",
+    "hoodie.timeline.history.path": "history",
+    "hoodie.archivelog.folder": "history",
+    "hoodie.table.keygenerator.type": "HOODIE_TABLE_METADATA",
+    "hoodie.record.merge.mode": "CUSTOM",
+    "hoodie.record.merge.strategy.id": "00000000-0000-0000-0000-000000000000",
+}
+
+
+def create_metadata_table(
+    table: Table, *, record_index_shards: int = 0, statistics: bool = True, bloom_filters: bool = False
+) -> None:
+    """Every index starts empty. They exist once the table's properties name them, which is the last step."""
+    layout = table.layout
+    shards = {
+        Kind.FILES: 1,
+        Kind.COLUMN_STATS: _STATISTICS_SHARDS * statistics,
+        Kind.PARTITION_STATS: int(statistics and layout.index_version > 0 and bool(table.properties.partition_fields)),
+        Kind.BLOOM_FILTERS: _BLOOM_SHARDS * bloom_filters,
+        Kind.RECORD_INDEX: record_index_shards,
+    }
+    with table.locked() as timeline:
+        if table.properties.indexes:
+            return
+        if timeline.instants:
+            raise UsageError("The table has been written to, so its indexes must be built by Hudi's writer.")
+        table.storage.delete_folder(METADATA_FOLDER)
+        _write_properties(table)
+        reader = IndexReader(table, timeline)
+        empty = {Kind.FILES: listing_cells(reader.schema, {})}
+        logs = [
+            ShardLog.of(index, shard_id(index, number), reader.schema, empty.get(index, concat([])))
+            for index, count in shards.items()
+            for number in range(count)
+        ]
+        write_delta_commit(reader, CREATION + ("010" if layout.suffixes_index_times else "000"), logs)
+        values = {**table.properties.values, "hoodie.table.metadata.partitions.inflight": ""}
+        values["hoodie.table.metadata.partitions"] = ",".join(sorted(index for index in shards if shards[index]))
+        if statistics and layout.index_version:
+            write_definition(table, IndexDefinition(Kind.COLUMN_STATS, Kind.COLUMN_STATS, (), layout.index_version))
+            values[PATH_KEY] = DEFAULT_PATH
+        if record_index_shards and layout.index_version > 1:
+            write_definition(table, IndexDefinition(Kind.RECORD_INDEX, Kind.RECORD_INDEX))
+            values[PATH_KEY] = DEFAULT_PATH
+        write_properties(table.storage, values, replace=True)
+        table.properties = read_properties(table.storage)
+
+
+def _write_properties(table: Table) -> None:
+    layout, storage = table.layout, table.storage.child(METADATA_FOLDER)
+    values = {**_PROPERTIES, "hoodie.table.name": f"{table.properties.name}_metadata"}
+    values["hoodie.table.version"] = str(layout.version)
+    if layout.archive_is_history:
+        values |= {**_WITH_HISTORY, "hoodie.table.initial.version": str(layout.version)}
+    else:
+        values |= _WITHOUT_HISTORY
+    for folder in (layout.archive_folder, ".hoodie/.temp", ".hoodie/.aux/.bootstrap/.partitions"):
+        storage.make_folder(folder)
+    write_properties(storage, values)

@@ -1,0 +1,113 @@
+"""One delta commit of the metadata table: requested, inflight with every file group named, the logs, completed."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from laketender.formats.avro.schema import Schema, without
+from laketender.formats.hfile.cells import Cells
+from laketender.formats.hfile.writer import hfile_bytes
+from laketender.formats.log.blocks import BlockKind, Header, write_block
+from laketender.formats.log.deletes import deletes_content
+from laketender.metadata.folding import in_order
+from laketender.metadata.keys import shard_numbers
+from laketender.metadata.reader import IndexReader, shard_id
+from laketender.metadata.secondary_index import routing_keys
+from laketender.storage.store import PARALLEL_REQUESTS, join
+from laketender.table.commit_metadata import NO_PREVIOUS_COMMIT, CommitMetadata, WriteStat, encode_commit
+from laketender.table.files import FileSlice, log_name, new_write_token
+from laketender.table.instant import Action, State
+from laketender.table.meta_columns import META_COLUMNS
+from laketender.table.partitions import open_partition
+from laketender.table.publishing import publish, publish_completed
+
+
+@dataclass(frozen=True)
+class ShardLog:
+    """The contents of one log's blocks, which lack only their time."""
+
+    index: str
+    file_id: str
+    schema: Schema
+    data: bytes | None
+    deletes: bytes | None
+    put_count: int = 0
+    delete_count: int = 0
+
+    @classmethod
+    def of(cls, index: str, file_id: str, schema: Schema, cells: Cells) -> "ShardLog":
+        """With no cells it holds an empty delete block, as the log that opens a shard does."""
+        cells = in_order(cells)
+        put = cells.take(pc.indices_nonzero(cells.values.is_valid()))
+        gone = cells.keys.filter(cells.values.is_null())
+        data = hfile_bytes(put, {"schema": schema.text.encode()}) if len(put) else None
+        keys = gone.cast(pa.large_string()).cast(pa.string())
+        deletes = deletes_content(keys, index) if len(gone) or data is None else None
+        return cls(index, file_id, schema, data, deletes, len(put), len(gone))
+
+    def content(self, time: str) -> bytes:
+        header = {Header.INSTANT: time, Header.SCHEMA: self.schema.text}
+        blocks = ((BlockKind.HFILE, self.data), (BlockKind.DELETE, self.deletes))
+        return b"".join(write_block(kind, header, content) for kind, content in blocks if content is not None)
+
+
+def shard_logs(reader: IndexReader, index: str, cells: Cells, partition: str | None = None) -> list[ShardLog]:
+    """Of two cells with one key, the later wins. `partition` is the data partition of a partitioned record index."""
+    if not len(cells):
+        return []
+    ids = reader.shard_ids(index, partition) or (shard_id(index, 0, partition),)
+    numbers = shard_numbers(routing_keys(cells.keys, reader.definitions[index]), len(ids))
+    return [
+        ShardLog.of(index, ids[number], reader.schema, cells.take(np.flatnonzero(numbers == number)))
+        for number in np.unique(numbers)
+    ]
+
+
+def write_delta_commit(reader: IndexReader, time: str, logs: Sequence[ShardLog]) -> None:
+    """The caller holds the lock, and made `reader` under it."""
+    metadata, storage, token = reader.metadata, reader.metadata.storage, new_write_token()
+    contents = [log.content(time) for log in logs]
+    stats = tuple(_stat(reader, time, token, log, len(one)) for log, one in zip(logs, contents, strict=True))
+    commit = CommitMetadata("UPSERT_PREPPED", stats, {"schema": without(reader.schema, META_COLUMNS).text})
+    encoded = encode_commit(commit, metadata.layout)
+    metadata.lock.confirm()
+    publish(metadata, time, Action.DELTA_COMMIT, State.REQUESTED)
+    publish(metadata, time, Action.DELTA_COMMIT, State.INFLIGHT, encoded)
+    # Hudi leaves an index that it created empty unmarked, and its services pass over such a folder.
+    for index in sorted({log.index for log in logs}):
+        open_partition(storage, index, time)
+    with ThreadPoolExecutor(1 if storage.is_local else PARALLEL_REQUESTS) as pool:
+        list(pool.map(storage.create, (stat.path for stat in stats), contents))
+    publish_completed(metadata, reader.timeline, time, Action.DELTA_COMMIT, encoded)
+
+
+def next_log(file_slice: FileSlice, token: str) -> tuple[str, int]:
+    """The name and version of a log that is named for its slice."""
+    version = 1 + max((log.version for log in file_slice.logs), default=0)
+    return log_name(file_slice.file_id, file_slice.base_instant, version, token), version
+
+
+def _stat(reader: IndexReader, time: str, token: str, log: ShardLog, size: int) -> WriteStat:
+    group = reader.view(log.index).groups.get((log.index, log.file_id))
+    newest = group.slices[-1] if group else None
+    name, version = log_name(log.file_id, time, 1, token), 1
+    if newest and not reader.metadata.layout.logs_name_their_commit:
+        name, version = next_log(newest, token)
+    return WriteStat(
+        log.index,
+        log.file_id,
+        join(log.index, name),
+        size,
+        previous_commit=newest.base_instant if newest else NO_PREVIOUS_COMMIT,
+        rows=log.put_count,
+        updates=log.put_count,
+        deletes=log.delete_count,
+        log_offset=0,
+        log_version=version,
+        base_file=newest.base.name if newest and newest.base else "",
+        log_files=(name,),
+    )

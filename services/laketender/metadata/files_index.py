@@ -1,0 +1,37 @@
+"""The `files` index: the table's partitions, and each one's files with their sizes."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from laketender.formats.avro.schema import Schema
+from laketender.formats.hfile.cells import Cells, binary, concat
+from laketender.metadata.definitions import Kind
+from laketender.metadata.keys import ROOT_PARTITION
+from laketender.metadata.payload import FILE_LIST, PARTITION_LIST
+from laketender.metadata.reader import IndexReader
+from laketender.table.records import Record
+
+ALL_PARTITIONS = "__all_partitions__"
+
+
+def listed_files(reader: IndexReader) -> dict[str, dict[str, int]]:
+    """The size of each file, by partition. As for Hudi, a partition that is not in the list of them is not there."""
+    lists = {}
+    for cells in reader.scan(Kind.FILES):
+        for key, entries in zip(cells.keys.to_pylist(), FILE_LIST.decode(reader.schema, cells.values), strict=True):
+            lists[key.decode()] = {name: entry["size"] for name, entry in entries}
+    return {"" if name == ROOT_PARTITION else name: lists.get(name, {}) for name in lists.get(ALL_PARTITIONS, {})}
+
+
+def listing_cells(schema: Schema, added: Mapping[str, int], deleted: Iterable[str] = ()) -> Cells:
+    """Paths are relative to the table. A file is added once: after a second time, Hudi would undo its delete."""
+    changes = [(path, size, False) for path, size in added.items() if size] + [(path, 0, True) for path in deleted]
+    lists: dict[str, Record] = defaultdict(dict)
+    partitions: Record = {}
+    for path, size, is_deleted in changes:
+        partition, _, name = path.rpartition("/")
+        lists[partition or ROOT_PARTITION][name] = {"size": size, "isDeleted": is_deleted}
+        if not is_deleted:
+            partitions[partition or ROOT_PARTITION] = {"size": 0, "isDeleted": False}
+    files = Cells(binary(list(lists)), FILE_LIST.encode(schema, list(lists.values())))
+    return concat([files, Cells(binary([ALL_PARTITIONS]), PARTITION_LIST.encode(schema, [partitions]))])

@@ -1,0 +1,156 @@
+"""A snapshot of the metadata table, in which only what the data table has committed counts."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from laketender.errors import DamagedError, NotATableError
+from laketender.formats.avro.schema import Schema, with_leading
+from laketender.formats.hfile.cells import Cells, binary, concat
+from laketender.metadata.definitions import IndexDefinition, Kind, kind_of, read_definitions
+from laketender.metadata.folding import Folder
+from laketender.metadata.keys import shard_numbers
+from laketender.metadata.payload import first_schema
+from laketender.metadata.shard import NO_RUN, REBUILD, Run, Shard, base_run, logged_runs, not_voided
+from laketender.storage.store import PARALLEL_REQUESTS
+from laketender.table.files import FileSlice, LogFile
+from laketender.table.instant import Action
+from laketender.table.meta_columns import META_COLUMNS
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+from laketender.table.view import TableView, load_view
+
+CREATION = "0" * 14
+"""How the times of the commits that create an index begin, on a table with no commit yet."""
+_ESCAPED_IN_FILE_IDS = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^_-]""")
+
+
+def open_metadata_table(table: Table) -> Table:
+    try:
+        return table.metadata_table()
+    except NotATableError as error:
+        raise DamagedError(f"The table's properties list indexes, but its metadata table is gone. {REBUILD}") from error
+
+
+def shard_id(index: str, number: int, partition: str | None = None) -> str:
+    """`partition` is the data partition of a partitioned record index."""
+    stem = "col-stats" if index == Kind.COLUMN_STATS else index.replace("_", "-")
+    if partition is not None:
+        stem += "-" + _ESCAPED_IN_FILE_IDS.sub(lambda match: f"%{ord(match[0]):02X}", partition)
+    return f"{stem}-{number:04}-0"
+
+
+class IndexReader:
+    """Each index is listed when it is first read."""
+
+    def __init__(self, table: Table, data_timeline: Timeline | None = None, metadata: Table | None = None) -> None:
+        self.table = table
+        self.metadata = metadata or open_metadata_table(table)
+        self.timeline = self.metadata.timeline()
+        """The metadata table's own."""
+        self._given = data_timeline
+        self._views: dict[str, TableView] = {}
+
+    @classmethod
+    def of(cls, table: Table, timeline: Timeline | None = None) -> "IndexReader | None":
+        """As of the data table's `timeline`, or of now. None if there is no metadata table."""
+        return cls(table, timeline) if table.properties.indexes else None
+
+    @cached_property
+    def definitions(self) -> dict[str, IndexDefinition]:
+        return read_definitions(self.table)
+
+    @property
+    def indexes(self) -> tuple[str, ...]:
+        return tuple(self.definitions)
+
+    @cached_property
+    def data_timeline(self) -> Timeline:
+        return self._given or self._later_data_timeline
+
+    @cached_property
+    def schema(self) -> Schema:
+        stated = table_schema(self.timeline, self.metadata.properties)
+        return with_leading(stated or first_schema(self.metadata.layout), META_COLUMNS)
+
+    def counts(self, time: str) -> bool:
+        """Whether log blocks with this time are part of the snapshot."""
+        if not self.timeline.is_committed(time):
+            return False
+        if time in self._data_times:
+            return self._data_times[time]
+        commit = self.timeline.commit_at(time)
+        if commit is None or commit.action is not Action.DELTA_COMMIT:
+            return False
+        if self.metadata.layout.suffixes_index_times:
+            return len(time) > 17 or time.startswith(CREATION)
+        # The metadata table's own commit, unless its data instant began after the listing that we were given.
+        return time.startswith(CREATION) or self._later_data_timeline.find(time) is None
+
+    def view(self, index: str) -> TableView:
+        if index not in self._views:
+            self._views[index] = load_view(self.timeline, [index])
+        return self._views[index]
+
+    def shard_ids(self, index: str, partition: str | None = None) -> tuple[str, ...]:
+        """In the order in which the hash of a key picks one."""
+        view = self.view(index)
+        ids = {file_id for _, file_id in view.groups}
+        if partition is not None:
+            # A streaming writer may be opening this partition's shards just now.
+            ids.update(file.file_id for file in view.uncommitted)
+            stem = shard_id(index, 0, partition).rsplit("-", 2)[0]
+            return tuple(sorted(one for one in ids if one.rsplit("-", 2)[0] == stem))
+        numbers = sorted(int(number[1]) for one in ids if (number := re.search(r"-(\d{4,})(-0)?$", one)))
+        if not ids or numbers != list(range(len(ids))):
+            raise DamagedError(f"The index {index} has lost a file group, so its keys cannot be found. {REBUILD}")
+        return tuple(sorted(ids))
+
+    def shards(self, index: str) -> Sequence[FileSlice]:
+        return self.view(index).current_slices
+
+    def open(self, file_slice: FileSlice) -> Shard:
+        base = file_slice.base
+        run = base_run(self.metadata.storage, base.path, base.size, self.schema) if base else NO_RUN
+        return Shard(Folder(kind_of(file_slice.partition), self.schema), run, self.log_runs(file_slice.logs))
+
+    def log_runs(self, logs: Iterable[LogFile]) -> list[Run]:
+        schema, _ = self.schema, self._data_times
+        with ThreadPoolExecutor(1 if self.metadata.storage.is_local else PARALLEL_REQUESTS) as pool:
+            logged = pool.map(lambda log: logged_runs(self.timeline, log, schema, self.counts), logs)
+            return not_voided([one for runs in logged for one in runs])
+
+    def scan(self, index: str) -> Iterator[Cells]:
+        """Every live cell, shard by shard."""
+        for file_slice in self.shards(index):
+            yield from self.open(file_slice).scan()
+
+    def seek(self, index: str, keys: pa.Array | Sequence[bytes], partition: str | None = None) -> Cells:
+        keys = binary(keys)
+        return concat([shard.seek(own) for shard, own in self._routed(index, keys, partition)])
+
+    def seek_prefixes(self, index: str, prefixes: Sequence[bytes], *, routed: bool = False) -> Cells:
+        """Prefixes are `routed` if they alone decide the shard."""
+        if routed:
+            return concat([one.seek_prefixes(own.to_pylist()) for one, own in self._routed(index, binary(prefixes))])
+        return concat([self.open(one).seek_prefixes(prefixes) for one in self.shards(index) if prefixes])
+
+    def _routed(self, index: str, keys: pa.Array, partition: str | None = None) -> Iterator[tuple[Shard, pa.Array]]:
+        ids, groups = self.shard_ids(index, partition), self.view(index).groups
+        numbers = shard_numbers(keys, len(ids) or 1)
+        for number in np.unique(numbers) if ids else ():
+            if group := groups.get((index, ids[number])):
+                yield self.open(group.current), keys.filter(numbers == number)
+
+    @cached_property
+    def _later_data_timeline(self) -> Timeline:
+        return self.table.timeline()
+
+    @cached_property
+    def _data_times(self) -> dict[str, bool]:
+        return {one.time: one.is_completed for one in self.data_timeline if one.action is not Action.SAVEPOINT}

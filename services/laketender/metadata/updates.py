@@ -1,0 +1,162 @@
+"""What an action changes in each index, worked out before the lock is taken."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from laketender.errors import RefusedError
+from laketender.formats.avro.schema import parse_schema
+from laketender.formats.javatext import java_text
+from laketender.metadata.bloom_index import deleting_filters
+from laketender.metadata.column_stats import columns_to_index, deleting_ranges, range_cells
+from laketender.metadata.definitions import IndexDefinition, Kind
+from laketender.metadata.delta_commit import ShardLog, shard_logs
+from laketender.metadata.file_ranges import opened_base_file
+from laketender.metadata.files_index import listing_cells
+from laketender.metadata.new_files import summarize_files
+from laketender.metadata.partition_stats import PartitionRanges
+from laketender.metadata.reader import IndexReader
+from laketender.metadata.record_index import is_partitioned, location_cells
+from laketender.metadata.secondary_index import entry_cells
+from laketender.storage.store import join
+from laketender.table.commit_metadata import NO_PREVIOUS_COMMIT, CommitMetadata, WriteStat
+from laketender.table.meta_columns import RECORD_KEY
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+
+_COMPACTIONS = ("COMPACT", "LOG_COMPACT")
+_SERVICES = (*_COMPACTIONS, "CLUSTER")
+
+
+@dataclass(frozen=True)
+class IndexChanges:
+    """What only the writer knows."""
+
+    put: pa.Table | None = None
+    """`key`, `partition` and `file_id` of the keys that are new or have moved."""
+    deleted: pa.Table | None = None
+    """`key` and `partition`."""
+    before: pa.Table | None = None
+    after: pa.Table | None = None
+    """`_hoodie_record_key` and the columns of secondary indexes, of the touched rows as a query would show them."""
+    log_rows: Mapping[str, pa.Table] = field(default_factory=dict)
+    """By path. A log that is not here is read back for its statistics."""
+
+
+@dataclass(frozen=True)
+class IndexUpdate:
+    again: Callable[[], "IndexUpdate"]
+    """Works it out anew, should the indexes change before the commit."""
+    definitions: Mapping[str, IndexDefinition] = field(default_factory=dict)
+    shards: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """The file ids of the indexes that `logs` were dealt over."""
+    logs: Sequence[ShardLog] = ()
+    columns: pa.Schema | None = None
+    partition_ranges: PartitionRanges = field(default_factory=dict)
+    """Of the new files alone: they meet the partitions' ranges under the lock."""
+    changes_rows: bool = False
+
+
+def shards_of(reader: IndexReader, indexes: Collection[str]) -> dict[str, Collection[str]]:
+    views = {index: reader.view(index) for index in indexes}
+    return {
+        index: {*(file_id for _, file_id in view.groups), *(file.file_id for file in view.uncommitted)}
+        for index, view in views.items()
+    }
+
+
+def prepare_commit(table: Table, time: str, commit: CommitMetadata, changes: IndexChanges | None = None) -> IndexUpdate:
+    """Without `changes`, a compaction moves no key, and any other action puts the keys of its base files."""
+    again = partial(prepare_commit, table, time, commit, changes)
+    if (reader := IndexReader.of(table)) is None:
+        return IndexUpdate(again)
+    stats = [stat for stat in commit.stats if stat.path]
+    sizes = {stat.path: stat.size for stat in stats}
+    for stat in stats:
+        sizes |= {join(stat.partition, name.rpartition("/")[2]): size for name, size in (stat.cdc_files or {}).items()}
+    logs = shard_logs(reader, Kind.FILES, listing_cells(reader.schema, sizes))
+    schema = parse_schema(commit.schema) if commit.schema else table_schema(reader.data_timeline, table.properties)
+    columns = columns_to_index(reader, schema) if schema else pa.schema([])
+    files = summarize_files(reader, time, stats, columns, changes.log_rows if changes else {})
+    logs += shard_logs(reader, Kind.BLOOM_FILTERS, files.filters)
+    if Kind.COLUMN_STATS in reader.indexes:
+        logs += shard_logs(reader, Kind.COLUMN_STATS, range_cells(reader, columns, files.ranges))
+    if not (commit.compacted or commit.operation in _COMPACTIONS):
+        logs += _key_logs(reader, time, changes or _changes_in_base_files(reader, commit, stats))
+    ranges = files.by_partition() if Kind.PARTITION_STATS in reader.indexes else {}
+    shards = shards_of(reader, {log.index for log in logs})
+    return IndexUpdate(again, reader.definitions, shards, logs, columns, ranges, commit.operation not in _SERVICES)
+
+
+def prepare_clean(table: Table, deleted_paths: Collection[str]) -> IndexUpdate:
+    again = partial(prepare_clean, table, deleted_paths)
+    if (reader := IndexReader.of(table)) is None:
+        return IndexUpdate(again)
+    logs = shard_logs(reader, Kind.FILES, listing_cells(reader.schema, {}, deleted_paths))
+    if Kind.BLOOM_FILTERS in reader.indexes:
+        logs += shard_logs(reader, Kind.BLOOM_FILTERS, deleting_filters(reader, deleted_paths))
+    if Kind.COLUMN_STATS in reader.indexes and (schema := table_schema(reader.data_timeline, table.properties)):
+        logs += shard_logs(reader, Kind.COLUMN_STATS, deleting_ranges(reader, schema, deleted_paths))
+    return IndexUpdate(again, reader.definitions, shards_of(reader, {log.index for log in logs}), logs)
+
+
+def prepare_listing(table: Table, added: Mapping[str, int], deleted_paths: Collection[str] = ()) -> IndexUpdate:
+    """A change to the `files` index alone."""
+    again = partial(prepare_listing, table, added, deleted_paths)
+    if (reader := IndexReader.of(table)) is None:
+        return IndexUpdate(again)
+    logs = shard_logs(reader, Kind.FILES, listing_cells(reader.schema, added, deleted_paths))
+    return IndexUpdate(again, reader.definitions, shards_of(reader, [Kind.FILES]), logs)
+
+
+def _key_logs(reader: IndexReader, time: str, changes: IndexChanges) -> list[ShardLog]:
+    logs, moves = [], (changes.put, changes.deleted)
+    for index in reader.definitions.values():
+        if index.kind is Kind.SECONDARY_INDEX:
+            logs += shard_logs(reader, index.name, entry_cells(reader, index, changes.before, changes.after))
+        elif index.kind is Kind.RECORD_INDEX and not is_partitioned(reader):
+            logs += shard_logs(reader, index.name, location_cells(reader, time, *moves))
+        elif index.kind is Kind.RECORD_INDEX:
+            names = {name for rows in moves if rows is not None for name in pc.unique(rows["partition"]).to_pylist()}
+            for name in sorted(names):
+                put, deleted = (
+                    None if rows is None else rows.filter(pc.equal(rows["partition"], name)) for rows in moves
+                )
+                logs += shard_logs(reader, index.name, location_cells(reader, time, put, deleted), name)
+    return logs
+
+
+def _changes_in_base_files(reader: IndexReader, commit: CommitMetadata, stats: Sequence[WriteStat]) -> IndexChanges:
+    secondary = [one for one in reader.definitions.values() if one.kind is Kind.SECONDARY_INDEX]
+    if commit.operation in _SERVICES:
+        secondary = []
+    if secondary and any(stat.previous_commit != NO_PREVIOUS_COMMIT for stat in stats):
+        raise ValueError("a write that changes rows under a secondary index must say what they were")
+    if not secondary and Kind.RECORD_INDEX not in reader.indexes:
+        return IndexChanges()
+    key, put, after = _key_column(reader.table), [], []
+    for stat in (stat for stat in stats if stat.path.endswith(".parquet")):
+        with opened_base_file(reader.table.storage, stat.path) as file:
+            rows = file.read(list({key, *(one.columns[0] for one in secondary)}), use_threads=False)
+        keys, first = java_text(rows[key]), pa.repeat(pa.scalar(0, pa.int8()), len(rows))
+        partition, file_id = (pa.DictionaryArray.from_arrays(first, [name]) for name in (stat.partition, stat.file_id))
+        put.append(pa.table({"key": keys, "partition": partition, "file_id": file_id}))
+        after.append(rows if key == RECORD_KEY else rows.append_column(RECORD_KEY, keys))
+    if not put:
+        return IndexChanges()
+    return IndexChanges(pa.concat_tables(put), after=pa.concat_tables(after) if secondary else None)
+
+
+def _key_column(table: Table) -> str:
+    if table.properties.has_meta_fields:
+        return RECORD_KEY
+    if len(table.properties.key_fields) != 1:
+        raise RefusedError(
+            "The record index of a table with no meta columns and a key of several fields cannot be updated. "
+            "Keep running this service in Hudi.",
+            "record index on a composite key without meta columns",
+        )
+    return table.properties.key_fields[0]
