@@ -103,6 +103,7 @@ def encode_commit(commit: CommitMetadata, layout: Layout) -> bytes:
         stored = {name: getattr(stat, attribute) for attribute, (name, _) in _STAT_FIELDS.items()}
         stored["totalWriteBytes"] = stat.size if stat.bytes_written is None else stat.bytes_written
         stored["path"] = stat.path or None
+        stored["logFiles"] = None if stat.log_files is None else list(stat.log_files)
         by_partition.setdefault(stat.partition, []).append({**dict.fromkeys(_ZEROS, 0), **stored})
     value: Record = {
         "partitionToWriteStats": by_partition,
