@@ -11,6 +11,8 @@ import pyarrow.parquet as pq
 
 from laketender.errors import DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, project
+from laketender.formats.parquet.footer import read_footer
+from laketender.merge.base_pages import excerpts
 from laketender.merge.evolution import evolved, filled_out
 from laketender.merge.rules import WAY_OUT
 from laketender.storage.store import Storage
@@ -18,6 +20,8 @@ from laketender.table.files import BaseFile
 
 _STREAM_BUFFER = 1 << 17
 _FIRST_BATCH_ROWS = 256
+_FEW_ROWS, _FEW_AMONG = 100, 1000
+"""Up to so many rows, and one in so many, are read page by page."""
 
 
 @contextmanager
@@ -90,6 +94,10 @@ class BaseReader:
             for group, (start, end) in enumerate(pairwise(starts)):
                 if rows is not None:
                     within = rows[slice(*np.searchsorted(rows, [start, end]))]
+                    are_few = 0 < len(within) <= min(_FEW_ROWS, (end - start) // _FEW_AMONG)
+                    if are_few and (picked := self._picked(group, schema, within - start)) is not None:
+                        yield from ((row, picked.slice(index, 1)) for index, row in enumerate(within.tolist()))
+                        continue
                     end = int(within[-1]) + 1 if len(within) else start
                 batches = read_group(file, group, names, most_bytes)
                 while start < end:
@@ -109,6 +117,15 @@ class BaseReader:
                 f"{self.origin} holds fewer values of {name} than its footer says. Restore it from a copy."
             )
         return filled_out(evolved(rows, schema, self.origin), count, schema)[name]
+
+    def _picked(self, group: int, schema: Schema, rows: np.ndarray) -> pa.Table | None:
+        with self.storage.reading(self.path) as source:
+            footer = read_footer(source)
+        if (found := excerpts(self.storage, self.path, footer, group, schema.names, rows)) is None:
+            return None
+        tables = [open_parquet(pa.BufferReader(each.file)).read(use_threads=False).take(each.places) for each in found]
+        picked = pa.table({table.column_names[0]: table.column(0) for table in tables})
+        return filled_out(evolved(picked, schema, self.origin), len(rows), schema)
 
     @contextmanager
     def _file(self) -> Iterator[pq.ParquetFile]:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import DamagedError
-from laketender.formats.javatext import java_text
+from laketender.formats.javatext import java_text, named_key
 from laketender.merge.payloads import Fill
 from laketender.merge.rules import MergeRules
 from laketender.merge.verdicts import Kind
@@ -50,12 +50,7 @@ def record_keys(rows: pa.Table, rules: MergeRules, origin: str) -> Values:
         raise DamagedError(f"Rows of {origin} have no {', '.join(paths)}, so no change can be matched to them.")
     if len(parts) == 1:
         return java_text(parts[0]) if rules.key_fields else parts[0]
-    texts = [java_text(part).fill_null("__null__") for part in parts]
-    named = [
-        pc.binary_join_element_wise(path, pc.if_else(pc.equal(text, ""), "__empty__", text), ":")
-        for path, text in zip(paths, texts, strict=True)
-    ]
-    return pc.binary_join_element_wise(*named, ",")
+    return named_key(paths, parts)
 
 
 def row_kinds(rows: pa.Table, count: int, rules: MergeRules) -> np.ndarray:

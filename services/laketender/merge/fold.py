@@ -119,6 +119,11 @@ class Fold:
         self.winners = versions.take(winners)
         self._sources: dict[tuple[bool, ...], np.ndarray] = {}
 
+    def is_whole(self) -> np.ndarray:
+        """For each slot, whether its record has every column."""
+        wholes = np.array([each.shape is Shape.WHOLE for each in self._runs], np.uint8) * np.uint8(VALUE)
+        return self._replay(np.repeat(wholes, [len(each) for each in self._runs]), "") >= 0
+
     def lends_late(self, name: str) -> bool:
         """Whether a change gives this column to the row even where it loses."""
         return name in META_COLUMNS and self.rules.payload is not None and self.rules.payload.fills_both_ways

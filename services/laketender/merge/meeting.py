@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from laketender.errors import RefusedError
 from laketender.formats.avro.defaults import default_array
 from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Field
@@ -114,16 +115,16 @@ def meet(
     fields: pa.Schema,
     *,
     key_filter: KeyFilter | None,
-    every_copy: bool,
+    from_logs: bool,
     batch_bytes: int,
 ) -> Meeting:
-    """Of base rows that share a key, a change reaches those that positions name, else the first, or `every_copy`."""
+    """Of base rows that share a key, a write reaches all, and a log those that its positions name, or the first."""
     all_keys = whole(pa.chunked_array([whole(each.keys).cast(pa.string()) for each in runs], pa.string()))
     encoded = all_keys.dictionary_encode()
     slots, keys = np.asarray(encoded.indices), encoded.dictionary
     scanned = base if runs or key_filter else None
     matches = _matches(scanned, keys, rules, fields, key_filter, batch_bytes)
-    if not every_copy and np.bincount(matches.slots).max(initial=0) > 1:
+    if from_logs and np.bincount(matches.slots).max(initial=0) > 1:
         if all(each.positions is not None for each in runs):
             positions = np.concatenate([np.asarray(each.positions) for each in runs])
             targets, firsts, slots = np.unique(positions, return_index=True, return_inverse=True)
@@ -133,7 +134,16 @@ def meet(
             firsts = np.sort(np.unique(matches.slots, return_index=True)[1])
             matches = matches.take(firsts, matches.slots[firsts])
     fold = Fold(runs, slots, keys, rules, fields) if runs else None
-    return Meeting(fold, matches, base.metadata.num_rows if base else 0)
+    meeting = Meeting(fold, matches, base.metadata.num_rows if base else 0)
+    if fold and fold.has_partials and from_logs:
+        for slot in meeting.inserted[~fold.is_whole()[meeting.inserted]]:
+            raise RefusedError(
+                f"The logs hold a partial update of the key {keys[int(slot)].as_py()!r}, but no row for it to update. "
+                "Hudi's MERGE INTO writes such updates under a bucket index, and its reader then fails or returns "
+                "garbage. Upsert or delete such keys, and keep unmatched keys out of the MERGE's source.",
+                "partial update of a missing row",
+            )
+    return meeting
 
 
 def _matches(

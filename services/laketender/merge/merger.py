@@ -95,7 +95,7 @@ class Merger:
             self._check_columns(base, blocks)
         names = {*schema.names, *key_columns(self.rules), *marker_columns(self.rules)}
         names |= top_columns(tuple(self.ordering.names))
-        tally, every_copy = Tally(log_files=len(file_slice.logs), log_blocks=len(blocks)), not blocks
+        tally, from_logs = Tally(log_files=len(file_slice.logs), log_blocks=len(blocks)), bool(blocks)
         wanted = None if keys is None else _among(keys)
         budget, held, weight, spill = max(1, min(self.memory_bytes // 4, _MOST_HELD)), list[Changes](), 0, None
         logged = ((run, True) for run in self._logged(file_slice, blocks, names))
@@ -118,7 +118,7 @@ class Merger:
                 self.rules,
                 self.ordering,
                 key_filter=key_filter,
-                every_copy=every_copy,
+                from_logs=from_logs,
                 batch_bytes=self._batch_bytes,
             )
 

@@ -1,5 +1,6 @@
 """The values of partition columns, read back from a partition's path."""
 
+import re
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -34,3 +35,10 @@ def partition_value(text: str | None, field: pa.Field) -> pa.Array:
         raise DamagedError(
             f"The partition path holds {text!r} for {field.name}, which is not a {field.type}."
         ) from error
+
+
+def paths_hold_values(properties: TableProperties) -> bool:
+    """Other key generators, such as the one for timestamps, put something derived in the path."""
+    generator = properties.get("hoodie.table.keygenerator.class") or properties.get("hoodie.table.keygenerator.type")
+    plain = re.fullmatch(r"(?i)(org\.apache\.hudi\.keygen\.)?(simple|complex)(_?avro)?(keygenerator)?", generator)
+    return bool(plain) and not properties.flag("hoodie.datasource.write.slash.separated.date.partitioning")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from laketender.query.moment import Moment, check_not_cleaned, instant_time
+from laketender.query.pruning import indexed_groups, pruned
 from laketender.query.scan import DEFAULT_MEMORY, Scan
 from laketender.table.table import Table
 from laketender.table.view import load_view
@@ -26,7 +27,10 @@ def snapshot(
         moment = Moment(until := instant_time(table, timeline, as_of))
         check_not_cleaned(timeline, until, f"The table as of {until}", "Choose a later time, or a savepoint's.")
     scan = Scan.of(table, timeline, columns, where, memory_bytes, moment)
-    slices = list(moment.slices(load_view(timeline)))
+    # Indexes of keys and values know only the newest rows.
+    groups = indexed_groups(scan) if as_of is None and not read_optimized else None
+    view = load_view(timeline, None if groups is None else {partition for partition, _ in groups})
+    slices = [each for each in moment.slices(view) if groups is None or each.group in groups]
     if read_optimized:
         slices = [replace(each, logs=()) for each in slices if each.base]
-    return scan.stream(slices)
+    return scan.stream(pruned(scan, slices))

@@ -27,11 +27,20 @@ class Dialect:
     """A delete can still lose once a partial block has been seen."""
     incomparable_deletes: tuple[str, ...] = ()
     """Kinds of ordering value that the reader takes from a delete block in another Java class than from a row."""
+    partial_merges_fill_small_files: bool = False
+    """A partial MERGE INTO may rewrite a small base file, and then blanks the columns that it does not set."""
     restores_by_completion: bool = False
     """A restore undoes the commits that completed after the savepoint's, not those requested after it."""
 
 
-_0_15 = Dialect("0.15", newest_table_version=6, hashes_lone_keys_whole=False, plans_conflict_with_writes=True, precombines_logs=True)
+_0_15 = Dialect(
+    "0.15",
+    newest_table_version=6,
+    hashes_lone_keys_whole=False,
+    plans_conflict_with_writes=True,
+    precombines_logs=True,
+    incomparable_deletes=("string", "date", "decimal"),
+)
 _1_0 = Dialect(
     "1.0",
     newest_table_version=8,
@@ -40,11 +49,23 @@ _1_0 = Dialect(
     forgets_unordered_deletes=False,
     ranks_deletes_beside_partials=False,
 )
-_1_2 = Dialect("1.2", newest_table_version=9, merges_partial_by_commit_time=True, names_lone_complex_key=True, plans_conflict_with_writes=False, restores_by_completion=True)
+_1_2 = Dialect(
+    "1.2",
+    newest_table_version=9,
+    merges_partial_by_commit_time=True,
+    names_lone_complex_key=True,
+    plans_conflict_with_writes=False,
+    partial_merges_fill_small_files=True, restores_by_completion=True,
+)
 DIALECTS = {
     dialect.release: dialect
     for dialect in (replace(_0_15, release="0.14"), _0_15, _1_0, replace(_1_2, release="1.1"), _1_2)
 }
+
+
+def plans_race_writes(dialect: Dialect, layout: Layout) -> bool:
+    """Whether a compaction that is planned while a write runs can make it fail."""
+    return dialect.plans_conflict_with_writes or not layout.logs_name_their_commit
 
 
 def dialect_of(writer: str | None, layout: Layout) -> Dialect:

@@ -1,0 +1,90 @@
+"""Every insert, update and delete of a span of commits, with the row before and after.
+
+Changes come from comparing each touched file group before and after each commit, so the table needs no CDC logs.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from laketender.errors import UsageError
+from laketender.formats.avro.encode import whole
+from laketender.merge.log_scan import LogScanner
+from laketender.query.moment import Moment, position_of
+from laketender.query.scan import DEFAULT_MEMORY, Scan, as_stream
+from laketender.query.span import Span
+from laketender.table.files import FileGroup
+from laketender.table.instant import Instant
+from laketender.table.meta_columns import COMMIT_TIME, META_COLUMNS, RECORD_KEY
+from laketender.table.table import Table
+from laketender.table.view import load_view
+
+_BYTES_PER_KEY = 16_384
+"""Of the memory cap, for a changed row's two images."""
+
+
+def changes(
+    table: Table,
+    since: str,
+    until: str | None = None,
+    columns: Sequence[str] | None = None,
+    *,
+    memory_bytes: int = DEFAULT_MEMORY,
+) -> pa.RecordBatchReader:
+    """Columns: `op` (i, u or d), `commit_time`, and the structs `before` and `after`. Commits come in order."""
+    span = Span.of(table, since, until)
+    span.check_not_overtaken()
+    if span.archived_times() != []:
+        raise UsageError(
+            f"Commits after {since} have been archived, so their changes cannot be told apart. "
+            "Start later, or use an incremental query."
+        )
+    scan = Scan.of(table, span.timeline, columns, None, memory_bytes, Moment.at_position(span.timeline, span.until))
+    if not columns:
+        scan = replace(scan, names=tuple(name for name in scan.names if name not in META_COLUMNS))
+    image = pa.struct([field.with_nullable(True) for field in scan.schema])
+    schema = pa.schema({"op": pa.string(), "commit_time": pa.string(), "before": image, "after": image})
+    touched = {commit: span.timeline.commit_metadata(commit).file_groups for commit in span.writes}
+    view = load_view(span.timeline, {partition for groups in touched.values() for partition, _ in groups})
+    groups = (
+        (commit, view.groups[key]) for commit, keys in touched.items() for key in sorted(keys) if key in view.groups
+    )
+    return as_stream(schema, (rows for commit, group in groups for rows in _changes(scan, commit, group, schema)))
+
+
+@dataclass(frozen=True)
+class _State:
+    scan: Scan
+    group: FileGroup
+    moment: Moment
+
+    def read(self, names: Sequence[str], keys: pa.Array | None = None) -> pa.Table:
+        merger = replace(self.scan.merger, scanner=LogScanner(self.scan.timeline, self.moment.sees))
+        scan = replace(self.scan, merger=merger, names=tuple(dict.fromkeys(names)))
+        file_slice = self.moment.slice_of(self.group)
+        return pa.concat_tables([scan.schema.empty_table(), *(scan.rows(file_slice, keys) if file_slice else ())])
+
+    def images(self, keys: pa.Array, image: pa.DataType) -> pa.Array:
+        """Null for a key that has no row."""
+        rows = self.read([RECORD_KEY, *image.names], keys)
+        structs = pa.StructArray.from_arrays([whole(rows[name]) for name in image.names], fields=list(image))
+        return structs.take(pc.index_in(keys, whole(rows[RECORD_KEY])))
+
+
+def _changes(scan: Scan, commit: Instant, group: FileGroup, schema: pa.Schema) -> Iterator[pa.Table]:
+    moment = Moment.at_position(scan.timeline, position_of(commit))
+    before, after = (
+        _State(scan, group, replace(moment, hidden=moment.hidden | {commit.time})),
+        _State(scan, group, moment),
+    )
+    old, new = whole(before.read([RECORD_KEY])[RECORD_KEY]), after.read([RECORD_KEY, COMMIT_TIME])
+    written = whole(new[RECORD_KEY].filter(pc.equal(new[COMMIT_TIME], commit.time)))
+    keys = pc.unique(pa.concat_arrays([written, old.filter(pc.invert(pc.is_in(old, whole(new[RECORD_KEY]))))]))
+    step, image = max(1, scan.merger.memory_bytes // _BYTES_PER_KEY), schema.field("after").type
+    for start in range(0, len(keys), step):
+        was, now = (state.images(keys[start : start + step], image) for state in (before, after))
+        operations = np.where(np.asarray(was.is_null()), "i", np.where(np.asarray(now.is_null()), "d", "u"))
+        yield pa.table([pa.array(operations), pa.repeat(commit.time, len(was)), was, now], schema=schema)

@@ -1,0 +1,122 @@
+"""Which slices a filter can leave unread: by partition path, by column statistics, and by record or secondary index."""
+
+from collections.abc import Callable, Collection, Sequence
+
+import pyarrow as pa
+
+from laketender.errors import DamagedError
+from laketender.merge.fields import field_values
+from laketender.metadata.column_stats import indexed_columns, ranges_of_files
+from laketender.metadata.definitions import Kind
+from laketender.metadata.ranges import Range, union
+from laketender.metadata.reader import IndexReader
+from laketender.metadata.record_index import has_record_index, locate
+from laketender.metadata.secondary_index import keys_with
+from laketender.query.conditions import Comparison, Condition, Operator
+from laketender.query.partition_values import partition_texts, partition_value, paths_hold_values
+from laketender.query.scan import Scan
+from laketender.table.files import FileSlice, GroupKey
+from laketender.table.meta_columns import PARTITION_PATH, RECORD_KEY
+
+
+def indexed_groups(scan: Scan) -> set[GroupKey] | None:
+    """The only file groups that can hold a matching row now, if indexes can tell."""
+    reader = IndexReader.of(scan.table, scan.timeline) if scan.condition and has_record_index(scan.table) else None
+    keys = _keys(scan.condition, reader) if scan.condition and reader else None
+    return groups_of(reader, keys) if reader and keys is not None else None
+
+
+def groups_of(reader: IndexReader, keys: pa.Array) -> set[GroupKey]:
+    found = locate(reader, keys)
+    return set(zip(found["partition"].to_pylist(), found["file_id"].to_pylist(), strict=True))
+
+
+def pruned(scan: Scan, slices: Sequence[FileSlice]) -> list[FileSlice]:
+    if (condition := scan.condition) is None:
+        return list(slices)
+    partitions = {each.partition for each in slices}
+    partitions = {each for each in partitions if _may_hold(condition, _by_path(scan, each))}
+    slices = [each for each in slices if each.partition in partitions]
+    ranges = _ranges(scan, condition.columns, [file.path for each in slices for file in each.files])
+
+    def by_statistics(file_slice: FileSlice) -> Callable[[Comparison], bool]:
+        # A merged row takes each column from any of the files, so files cannot be ruled out one by one.
+        def may_hold(comparison: Comparison) -> bool:
+            found = [ranges.get((file.path, comparison.column)) for file in file_slice.files]
+            return None in found or _within(comparison, union(filter(None, found)))
+
+        return may_hold
+
+    return [each for each in slices if _may_hold(condition, by_statistics(each))]
+
+
+def _may_hold(condition: Condition, test: Callable[[Comparison], bool]) -> bool:
+    if isinstance(condition, Comparison):
+        return test(condition)
+    return (all if condition.needs_all else any)(_may_hold(part, test) for part in condition.parts)
+
+
+def _keys(condition: Condition, reader: IndexReader) -> pa.Array | None:
+    if not isinstance(condition, Comparison):
+        parts = (_keys(part, reader) for part in condition.parts)
+        if condition.needs_all:
+            return next((keys for keys in parts if keys is not None), None)
+        found = list(parts)
+        return None if any(keys is None for keys in found) else pa.concat_arrays(found)
+    if condition.operator is not Operator.IN:
+        return None
+    if condition.column == RECORD_KEY:
+        return condition.values
+    kind = condition.values.type
+    # Of other types, an index may spell equal values differently.
+    is_plain = pa.types.is_string(kind) or pa.types.is_integer(kind)
+    keys = keys_with(reader, condition.column, condition.values) if is_plain else None
+    return None if keys is None else keys.cast(pa.string())
+
+
+def _by_path(scan: Scan, partition: str) -> Callable[[Comparison], bool]:
+    properties = scan.table.properties
+    texts = (partition_texts(properties, partition) if paths_hold_values(properties) else None) or {}
+    texts = {**texts, PARTITION_PATH: partition} if properties.has_meta_fields else texts
+
+    def may_hold(comparison: Comparison) -> bool:
+        # The default partition holds both nulls and empty text.
+        if (text := texts.get(comparison.column)) is None:
+            return True
+        values = field_values(scan.available.empty_table(), comparison.column)
+        if values is None or pa.types.is_timestamp(values.type):
+            return True
+        try:
+            value = partition_value(text, pa.field(comparison.column, values.type))
+        except DamagedError:
+            return True
+        return bool(comparison.holds_for(value)[0].as_py())
+
+    return may_hold
+
+
+def _ranges(scan: Scan, columns: Collection[str], paths: Collection[str]) -> dict[tuple[str, str], Range]:
+    has_statistics = Kind.COLUMN_STATS in scan.table.properties.indexes
+    reader = IndexReader.of(scan.table, scan.timeline) if has_statistics and paths else None
+    fields = [each for each in indexed_columns(reader, scan.merger.schema) if each.name in columns] if reader else []
+    return ranges_of_files(reader, pa.schema(fields), paths) if reader and fields else {}
+
+
+def _within(comparison: Comparison, known: Range) -> bool:
+    operator, values = comparison.operator, comparison.values
+    if operator is Operator.IS_NULL:
+        return True
+    if known.low is None or known.high is None:
+        return known.nulls < known.count or not known.count
+    # Statistics may leave NaN out, and beyond the surrogates Java orders text differently.
+    is_exotic = pa.types.is_string(values.type) and any(
+        max(text, default="") >= "\ud800" for text in values.to_pylist()
+    )
+    if operator in (Operator.NOT_IN, Operator.IS_NOT_NULL) or pa.types.is_floating(values.type) or is_exotic:
+        return True
+    if operator is Operator.IN:
+        above = Comparison("", Operator.AT_LEAST, pa.repeat(known.low, 1)).holds_for(values)
+        below = Comparison("", Operator.AT_MOST, pa.repeat(known.high, 1)).holds_for(values)
+        return any(one and other for one, other in zip(above.to_pylist(), below.to_pylist(), strict=True))
+    bound = known.low if operator in (Operator.BELOW, Operator.AT_MOST) else known.high
+    return bool(comparison.holds_for(pa.repeat(bound, 1))[0].as_py())

@@ -1,0 +1,84 @@
+"""The commits between two positions on the timeline, for incremental and change queries.
+
+A position is a completion time where the table records those, and otherwise a requested time.
+"""
+
+from dataclasses import dataclass
+
+from laketender.errors import RefusedError, UsageError
+from laketender.query.moment import check_not_cleaned, instant_time, position_of
+from laketender.table.history import read_history, read_manifest
+from laketender.table.instant import Instant
+from laketender.table.table import Table
+from laketender.table.timeline import WRITES, Timeline
+
+EARLIEST = "earliest"
+_SERVICES = ("COMPACT", "LOG_COMPACT", "CLUSTER")
+_WAY_OUT = f"Read the table afresh from `{EARLIEST}`, and let the cleaner retain more commits."
+
+
+@dataclass(frozen=True)
+class Span:
+    timeline: Timeline
+    since: str
+    """Exclusive; empty for the table's beginning."""
+    until: str
+    """Inclusive. It is where the next span begins."""
+
+    @classmethod
+    def of(cls, table: Table, since: str, until: str | None) -> "Span":
+        if not table.properties.has_meta_fields:
+            raise RefusedError(
+                "The table stores no commit times in its rows, so nothing tells what changed. Use a snapshot query.",
+                "no meta fields",
+            )
+        timeline = table.timeline()
+        start = "" if since.strip().lower() == EARLIEST else instant_time(table, timeline, since)
+        end = _settled(timeline)
+        if until is not None:
+            if (asked := instant_time(table, timeline, until)) < start:
+                raise UsageError(f"The end, {asked}, lies before the start, {start}.")
+            if asked < end:
+                check_not_cleaned(timeline, asked, f"The table as of {asked}", "Choose a later end.")
+            end = min(end, asked)
+        return cls(timeline, start, max(start, end))
+
+    @property
+    def commits(self) -> list[Instant]:
+        """Those still on the active timeline, in order."""
+        return sorted((one for one in self.timeline.commits if self.holds(position_of(one))), key=position_of)
+
+    @property
+    def writes(self) -> list[Instant]:
+        """The commits that changed rows. A finished service may be known only by its operation."""
+        commits = (one for one in self.commits if one.action in WRITES)
+        return [one for one in commits if self.timeline.commit_metadata(one).operation not in _SERVICES]
+
+    def holds(self, position: str) -> bool:
+        return self.since < position <= self.until
+
+    def archived_times(self) -> list[str] | None:
+        """The requested times of its archived commits. None where there may be some, but the archive cannot say."""
+        timeline, layout = self.timeline, self.timeline.layout
+        if not layout.archive_is_history:
+            is_active = timeline.start is None or self.since >= timeline.start
+            return [] if is_active or not timeline.storage.list(layout.archive_folder) else None
+        times = []
+        for file in read_manifest(timeline.storage, layout).files:
+            rows = read_history(timeline.storage, layout, file, ["instantTime", "completionTime", "action"]).to_pydict()
+            entries = zip(rows["instantTime"], rows["completionTime"], rows["action"], strict=True)
+            times += [time for time, ended, action in entries if action in WRITES and self.holds(ended)]
+        return times
+
+    def check_not_overtaken(self) -> None:
+        """By the cleaner, which keeps what the commits from its boundary on need, and the state just before."""
+        archived, first = self.archived_times(), [one.time for one in self.writes]
+        for time in sorted([self.since] if archived is None else [*archived, *first])[:1]:
+            check_not_cleaned(self.timeline, time, f"What changed since {self.since or 'the beginning'}", _WAY_OUT)
+
+
+def _settled(timeline: Timeline) -> str:
+    """The last position before which no commit can still appear."""
+    positions = [position_of(one) for one in timeline.commits]
+    pending = [] if timeline.layout.records_completion else timeline.pending(*WRITES)
+    return max((each for each in positions if not pending or each < pending[0].time), default="")
