@@ -8,7 +8,7 @@ from typing import Any
 from laketender.config.document import Node
 from laketender.config.fields import Setting, settings_of
 from laketender.config.model import ServiceConfig, TableConfig
-from laketender.config.properties import LOCK_PROVIDER_KEY, provider_of, read_writer_properties
+from laketender.config.properties import read_writer_properties
 from laketender.config.services import Service
 from laketender.config.spelling import closest, plain
 from laketender.errors import UsageError
@@ -20,6 +20,8 @@ _SECTIONS = (TABLE, LOCK, *Service)
 _PATH = Setting("path", str, False, None, "The table's folder or URI.", ())
 # Hudi has hundreds of keys, many of them alike, so only a slip of a letter or two counts as a misspelling.
 _HOODIE_KEY_LIKENESS = 0.96
+METADATA_COMPACTION_OFF = ("hoodie.metadata.compact.max.delta.commits", "1000000")
+"""How a writer is told to leave that service to us. Pasted back, it must not switch ours off as well."""
 
 
 @dataclass(frozen=True)
@@ -86,13 +88,9 @@ def _section_entries(section: str, node: Node) -> Iterator[tuple[str, str, Given
 
 
 def _hoodie_entries(key: str, node: Node) -> Iterator[tuple[str, str, Given]]:
-    if key == LOCK_PROVIDER_KEY:
-        text = node.text()
-        try:
-            yield LOCK, "provider", Given(provider_of(text), node)
-        except UsageError as error:
-            raise node.mistake(str(error)) from None
-    elif key in _hoodie_keys():
+    if (key, node.text() if not node.is_empty else "") == METADATA_COMPACTION_OFF:
+        return
+    if key in _hoodie_keys():
         yield from ((section, setting.name, _given(setting, node)) for section, setting in _hoodie_keys()[key])
     elif meant := closest(key, _hoodie_keys(), _HOODIE_KEY_LIKENESS):
         raise node.mistake(f"did you mean `{meant}`? If the key is right, put it under `{WRITER}`.")
@@ -128,7 +126,7 @@ def _spellings(section: str) -> Mapping[str, str]:
 
 @cache
 def _hoodie_keys() -> Mapping[str, list[tuple[str, Setting]]]:
-    found: dict[str, list[tuple[str, Setting]]] = {LOCK_PROVIDER_KEY: []}
+    found: dict[str, list[tuple[str, Setting]]] = {}
     for section in _SECTIONS:
         for setting in section_settings(section).values():
             for key in setting.hoodie_keys:

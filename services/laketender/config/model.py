@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from laketender.config.locations import normal_location
 from laketender.config.services import Service
 from laketender.config.spelling import did_you_mean
 from laketender.errors import UsageError
-from laketender.fleet.locations import normal_location
 from laketender.settings import DEFAULT_RUN, Run, require_at_least, setting
 from laketender.table.table import Table, TableSettings
 
@@ -60,11 +60,12 @@ class TableConfig:
         return Table.open(self.path, self.settings, self.name or None)
 
     def service(self, service: Service) -> ServiceConfig:
-        return self.services.get(service) or ServiceConfig(service.policy_type(), self.runs_by_default(service))
+        """With no lock, nothing may write, so every service is off."""
+        config = self.services.get(service) or ServiceConfig(service.policy_type(), self.runs_by_default(service))
+        return config if self.settings.lock else replace(config, enabled=False)
 
     def runs_by_default(self, service: Service) -> bool:
-        """With no lock, nothing may write."""
-        return service.on_by_default and self.settings.lock is not None and not self.observe_only
+        return service.on_by_default and not self.observe_only
 
 
 @dataclass(frozen=True)

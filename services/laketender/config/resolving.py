@@ -6,14 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from laketender.cleaning.policy import Keep
 from laketender.config.document import Node
 from laketender.config.fields import settings_of
 from laketender.config.layers import LOCK, STORAGE, TABLE, WRITER, Given, Layer, read_layer
+from laketender.config.locations import normal_location
 from laketender.config.model import Config, ServiceConfig, TableConfig, sqlite_url
 from laketender.config.services import Service
 from laketender.config.spelling import closest, plain
 from laketender.errors import UsageError
-from laketender.fleet.locations import normal_location
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.table.clock import parse_zone
 from laketender.table.dialect import dialect_of
@@ -76,15 +77,16 @@ def _listed_table(name: str, node: Node, defaults: Layer, fleet: TableConfig) ->
     path = _at(given.node, lambda: normal_location(given.value, node.file.parent))
     table = _table(name, path, defaults, own, node) if any(own.values()) else replace(fleet, name=name, path=path)
     if table.settings.lock is None:
-        _check_needs_no_lock(table, _merged(defaults, own, LOCK), node)
+        _check_needs_no_lock(table, defaults, own, node)
     return table
 
 
-def _check_needs_no_lock(table: TableConfig, lock: Mapping[str, Given], node: Node) -> None:
-    for given in lock.values():
+def _check_needs_no_lock(table: TableConfig, defaults: Layer, own: Layer, node: Node) -> None:
+    for given in _merged(defaults, own, LOCK).values():
         raise given.node.mistake(f"the lock of {table.name} has no `provider`. Name the writer's: {_PROVIDERS}.")
-    for service in (service for service, config in table.services.items() if config.enabled):
-        raise node.mistake(f"{service} is enabled, but no `lock` is set. Name the writer's: {_PROVIDERS}.")
+    for service, config in table.services.items():
+        if config.enabled and "enabled" in _merged(defaults, own, service):
+            raise node.mistake(f"{service} is enabled, but no `lock` is set. Name the writer's: {_PROVIDERS}.")
 
 
 def _table(name: str, path: str, defaults: Layer, own: Layer, node: Node) -> TableConfig:
@@ -103,7 +105,22 @@ def _table(name: str, path: str, defaults: Layer, own: Layer, node: Node) -> Tab
         _at(general["writer"].node, lambda: dialect_of(settings.writer, LAYOUTS[min(LAYOUTS)]))
     table = _build(TableConfig, general, node, name=name, path=path, settings=settings)
     mentioned = (service for service in Service if service in defaults or service in own)
-    return replace(table, services={service: _service(service, table, defaults, own, node) for service in mentioned})
+    table = replace(table, services={service: _service(service, table, defaults, own, node) for service in mentioned})
+    return _with_fitting_archival(table, _merged(defaults, own, Service.ARCHIVAL), node)
+
+
+def _with_fitting_archival(table: TableConfig, given: Mapping[str, Given], node: Node) -> TableConfig:
+    """Unless they are set, two of archival's settings follow from those of compaction and cleaning."""
+    implied: dict[str, Any] = {}
+    if compaction := table.services.get(Service.COMPACTION):
+        implied["keep_delta_commits"] = compaction.policy.delta_commits
+    if cleaning := table.services.get(Service.CLEANING):
+        implied["wait_for_cleaner"] = cleaning.policy.policy is not Keep.VERSIONS
+    if not implied:
+        return table
+    archival = table.services.get(Service.ARCHIVAL) or ServiceConfig(None, table.runs_by_default(Service.ARCHIVAL))
+    policy = _build(Service.ARCHIVAL.policy_type, given, node, **implied)
+    return replace(table, services={**table.services, Service.ARCHIVAL: replace(archival, policy=policy)})
 
 
 def _service(service: Service, table: TableConfig, defaults: Layer, own: Layer, node: Node) -> ServiceConfig:

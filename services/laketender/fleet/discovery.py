@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from laketender.config.locations import normal_location
 from laketender.errors import DamagedError, NotATableError, StorageError, UsageError
-from laketender.fleet.locations import normal_location
 from laketender.storage.store import PARALLEL_REQUESTS, Storage
 from laketender.table.properties import TableProperties, read_properties
 

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from laketender.errors import DamagedError, NotATableError, RefusedError
+from laketender.errors import DamagedError, LaketenderError, NotATableError
 from laketender.health.model import RECENT_WRITES, Health
 from laketender.health.writes import commit_seconds, percentile, readable_stats
 from laketender.settings import MB
@@ -84,8 +84,8 @@ def lock_holder(table: Table) -> Holder | None:
     """With no lock set, Hudi's lock file is still looked for in its default place."""
     try:
         return lock_for(table.storage, table.properties.name, table.settings.lock or LockSettings()).holder()
-    except RefusedError:
-        return None
+    except LaketenderError as error:
+        return Holder(f"unknown: {error}", None) if table.settings.lock else None
 
 
 def _metadata_view(table: Table) -> TableView | None:

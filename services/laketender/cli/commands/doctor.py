@@ -1,0 +1,84 @@
+"""`laketender doctor`."""
+
+import shlex
+import shutil
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from laketender.cli.options import WriterTarget, given
+from laketender.cli.output import complain, print_json, say
+from laketender.cli.progress import progress_bar
+from laketender.doctor.diagnosis import diagnose
+from laketender.doctor.findings import Chain, Finding, Severity
+from laketender.fleet.standing import read_standing
+from laketender.health.units import counted
+
+_WIDEST = 110
+_TAKE_NO_LOCK = ("resume", "verify")
+
+
+def doctor(target: WriterTarget) -> None:
+    """Say what is wrong with a table, follow it to its root cause, and give the command that mends it.
+
+    It asks each service for a dry run, takes no lock and writes nothing. The exit status is 0 whatever it finds;
+    --json has `healthy`.
+    """
+    standing = read_standing(target.config, target.entry.name)
+    if standing.problem:
+        complain(f"Pauses and past runs are not considered. {standing.problem}")
+    with progress_bar(f"{target.name}: doctor") as progress:
+        found = diagnose(target.entry, standing, progress)
+    problems = [chain for chain in found if chain.severity >= Severity.WARNING]
+    if target.as_json:
+        print_json(
+            {"table": target.name, "healthy": not problems, "findings": [_as_json(target, one) for one in found]}
+        )
+        return
+    say(f"{target.name}: {counted(len(problems), 'problem') if problems else 'healthy'}.")
+    for chain in found:
+        _print_chain(target, chain)
+    if target.entry.settings.lock is None and any(_writes(chain.finding) for chain in found):
+        say("\nTo run a command, add --lock with the writer's lock, or `--lock none` if no writer is running.")
+
+
+def _print_chain(target: WriterTarget, chain: Chain) -> None:
+    root = chain.finding
+    say("")
+    _wrapped(root.evidence, f"{chain.severity.name.lower():<9}", 9)
+    for depth, effect in list(chain.walk())[1:]:
+        _wrapped(effect.evidence, f"{' ' * (7 + 2 * depth)}-> ", 10 + 2 * depth)
+    if root.remedy or root.command:
+        _wrapped(root.remedy or "Run:", f"{'  mend':<9}", 9)
+    if root.command:
+        say(f"{' ' * 11}{_command(target, root.command)}")
+
+
+def _wrapped(text: str, lead: str, indent: int) -> None:
+    width = max(min(shutil.get_terminal_size().columns, _WIDEST), indent + 40)
+    whole_words: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
+    say(textwrap.fill(text, width, initial_indent=lead, subsequent_indent=" " * indent, **whole_words))
+
+
+def _writes(finding: Finding) -> bool:
+    return bool(finding.command) and finding.command[0] not in _TAKE_NO_LOCK
+
+
+def _command(target: WriterTarget, command: Sequence[str]) -> str:
+    """It carries on the options that the doctor was given."""
+    about_writer = given(lock=target.lock, timezone=target.timezone, writer=target.writer)
+    options = given(config=target.config_path) | ({} if command[0] in _TAKE_NO_LOCK else about_writer)
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    return shlex.join(["laketender", *command[0].split(), target.table, *command[1:], *flags])
+
+
+def _as_json(target: WriterTarget, chain: Chain) -> dict[str, Any]:
+    finding = chain.finding
+    return {
+        "kind": finding.kind,
+        "severity": chain.severity.name.lower(),
+        "evidence": finding.evidence,
+        "remedy": finding.remedy or None,
+        "command": _command(target, finding.command) if finding.command else None,
+        "effects": [_as_json(target, effect) for effect in chain.effects],
+    }

@@ -1,0 +1,99 @@
+"""`laketender init`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from laketender.cli.options import AsJson, ConfigPath, DryRun, Lock, Timezone, Writer
+from laketender.cli.output import complain, print_json, say
+from laketender.cli.progress import progress_bar
+from laketender.cli.screen import print_rows
+from laketender.config.loading import VARIABLE
+from laketender.config.model import FILE_NAME
+from laketender.config.starter import starter_config
+from laketender.errors import UsageError
+from laketender.fleet.discovery import MAX_DEPTH, FoundTable, find_tables
+from laketender.health import units
+from laketender.storage.locks.protocol import Provider
+from laketender.table.clock import parse_zone
+from laketender.table.dialect import Dialect, dialect_of, plans_race_writes
+from laketender.table.layout import LAYOUTS, Layout
+
+
+def init(
+    uri: Annotated[str, typer.Argument(metavar="URI", help="A table, or a folder with tables below it.")],
+    observe_only: Annotated[bool, typer.Option("--observe-only", help="Switch no service on yet.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    lock: Lock = None,
+    timezone: Timezone = None,
+    writer: Writer = None,
+    dry_run: DryRun = False,
+    config_path: ConfigPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the Hudi tables below a folder, and write laketender.yaml. No table is changed.
+
+    Without --lock the tables are only observed.
+    """
+    file = Path(config_path or os.environ.get(VARIABLE) or FILE_NAME)
+    if file.exists() and not (force or dry_run):
+        raise UsageError(f"{file} exists already. Use --dry-run to see what to add to it, or --force to replace it.")
+    _check(writer, timezone)
+    with progress_bar(f"Searching {uri}"):
+        search = find_tables(uri)
+    for problem in search.problems:
+        complain(f"Skipped: {problem}")
+    if not search.tables:
+        raise UsageError(f"No Hudi table was found in {uri}, down to {MAX_DEPTH} folders below it.")
+    paths = {table.name: table.uri for table in search.tables}
+    racing = {table.name for table in search.tables if lock not in (None, Provider.NONE) and _races(table, writer)}
+    text = starter_config(paths, racing, lock, writer, timezone, observe_only)
+    if not dry_run:
+        _save(file, text)
+    if as_json:
+        print_json({"outcome": "done", "config": str(file), "dry_run": dry_run, "tables": paths})
+    elif dry_run:
+        say(text.rstrip())
+    else:
+        print_rows(map(_row, search.tables), ("Table", "Type", "Version", "Path"))
+        say(f"\nWrote {file} with {units.counted(len(paths), 'table')}. Next:")
+        say("  laketender status                 their health")
+        say("  laketender writer-config TABLE    what the writer must set before Laketender runs beside it")
+        say("  laketender up                     the Dagster UI and its sensors")
+        if lock is None:
+            say(f"The tables are only observed until you set `lock` in {file}.")
+
+
+def _check(writer: str | None, timezone: str | None) -> None:
+    dialect_of(writer, LAYOUTS[min(LAYOUTS)])
+    if timezone:
+        parse_zone(timezone)
+
+
+def _races(table: FoundTable, writer: str | None) -> bool:
+    layout = LAYOUTS.get(table.properties.version)
+    if layout is None or not table.properties.is_merge_on_read:
+        return False
+    return plans_race_writes(_dialect(table, writer, layout), layout)
+
+
+def _dialect(table: FoundTable, writer: str | None, layout: Layout) -> Dialect:
+    try:
+        return dialect_of(writer, layout)
+    except UsageError as error:
+        raise UsageError(f"{table.name}: {error}") from error
+
+
+def _save(file: Path, text: str) -> None:
+    try:
+        file.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot write {file}: {error.strerror}. Choose another place with --config.") from error
+
+
+def _row(table: FoundTable) -> tuple[str, ...]:
+    version = table.properties.version
+    kind = "merge-on-read" if table.properties.is_merge_on_read else "copy-on-write"
+    return table.name, kind, f"{version}{'' if version in LAYOUTS else ' (not served)'}", table.uri

@@ -1,0 +1,40 @@
+"""`laketender recover`."""
+
+from typing import Annotated
+
+import typer
+
+from laketender.cli.options import Job
+from laketender.cli.running import Work, run_job
+from laketender.compaction.service import execute
+from laketender.config.services import Service
+from laketender.errors import UsageError
+from laketender.recovery import repair as repairs
+from laketender.recovery import service
+from laketender.table.instant import Action
+
+
+def recover(
+    job: Job,
+    repair: Annotated[bool, typer.Option("--repair", help="Set damaged timeline files aside, reversibly.")] = False,
+    undo_repair: Annotated[bool, typer.Option("--undo-repair", help="Put back what --repair changed.")] = False,
+) -> None:
+    """Finish or roll back what dead jobs left.
+
+    A dead write is rolled back, and a dead plan is run again. Whatever may still have a live owner is left alone.
+    """
+    if repair and undo_repair:
+        raise UsageError("Give --repair or --undo-repair, not both.")
+    if repair or undo_repair:
+        run_job(job, Service.RECOVERY, repairs.repair if repair else repairs.undo_repair)
+    runners: dict[Action, Work] = {
+        Action.COMPACTION: lambda table, run: execute(table, job.entry.service(Service.COMPACTION).policy, run),
+        Action.CLUSTERING: _runner(job, Service.CLUSTERING),
+        Action.CLEAN: _runner(job, Service.CLEANING),
+    }
+    policy = job.entry.service(Service.RECOVERY).policy
+    run_job(job, Service.RECOVERY, lambda table, run: service.recover(table, policy, run, runners))
+
+
+def _runner(job: Job, owner: Service) -> Work:
+    return lambda table, run: owner.function(table, job.entry.service(owner).policy, run)

@@ -1,0 +1,29 @@
+"""`laketender verify`."""
+
+from dataclasses import asdict
+
+from laketender.cli.options import Target
+from laketender.cli.output import say
+from laketender.cli.progress import progress_bar
+from laketender.cli.running import finish
+from laketender.settings import Run
+from laketender.verify.service import examine
+
+ORPHANS_SHOWN = 20
+
+
+def verify(target: Target) -> None:
+    """Check that storage, timeline and every index agree, and list orphan files.
+
+    It reads every key, takes no lock and writes nothing. A fault gives exit status 1; an orphan is no fault.
+    """
+    with progress_bar(f"{target.name}: verify") as progress:
+        report = examine(target.entry.open(), Run(by_hand=True, progress=progress))
+    if not target.as_json:
+        for finding in report.findings:
+            say(f"{'fault' if finding.is_fault else 'note'} in {finding.area}: {finding.message}")
+        for path in report.orphans[:ORPHANS_SHOWN]:
+            say(f"orphan: {path}")
+        if len(report.orphans) > ORPHANS_SHOWN:
+            say(f"and {len(report.orphans) - ORPHANS_SHOWN:,} more orphans, which --json lists")
+    finish(target, report.outcome, findings=[asdict(one) for one in report.findings], orphans=list(report.orphans))

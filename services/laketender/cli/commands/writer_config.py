@@ -1,0 +1,69 @@
+"""`laketender writer-config`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from laketender.cli.options import WriterTarget
+from laketender.cli.output import EXIT_STATUS, complain, print_json, say
+from laketender.config.properties import read_writer_properties
+from laketender.health.units import label
+from laketender.writer.check import Shortfall, check_writer
+from laketender.writer.forms import Form, written
+from laketender.writer.requirements import Division, Engine, divide
+
+
+def writer_config(
+    target: WriterTarget,
+    engine: Annotated[Engine, typer.Option(help="What the writer runs on.", case_sensitive=False)] = Engine.SPARK,
+    form: Annotated[
+        Form | None,
+        typer.Option("--format", help="By default properties for Spark, and sql for Flink.", case_sensitive=False),
+    ] = None,
+    check: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Say what is unsafe in the writer's own properties.")
+    ] = None,
+) -> None:
+    """Print what the table's Spark or Flink writer must set, for its release and your lock.
+
+    The writer gives up just those services that are enabled in laketender.yaml. With --check, the exit status is 3 if
+    anything is unsafe.
+    """
+    table = target.entry.open()
+    division = divide(target.entry, table, engine)
+    if check:
+        _report_check(target, division, check_writer(division, read_writer_properties(check)))
+        return
+    printed = [one for one in division.requirements if one.printed]
+    if target.as_json:
+        about = {"table": target.name, "writer": table.dialect.release, "engine": engine, "services": division.ours}
+        options = {one.key: one.value for one in printed}
+        print_json({**about, "options": options, "change_in_config": division.to_change_here})
+        return
+    ours = ", ".join(map(label, division.ours)) or "no service yet; the writer keeps its own"
+    heading = (
+        f"For the Hudi {table.dialect.release} {engine.capitalize()} writer of {target.name}. Laketender runs {ours}."
+    )
+    say(written(printed, form or (Form.SQL if engine is Engine.FLINK else Form.PROPERTIES), engine, heading))
+    for change in division.to_change_here:
+        complain(f"Also, in laketender.yaml: {change}")
+
+
+def _report_check(target: WriterTarget, division: Division, shortfalls: Sequence[Shortfall]) -> None:
+    safe = not division.to_change_here and not any(one.unsafe for one in shortfalls)
+    if target.as_json:
+        found = [asdict(one) for one in shortfalls]
+        print_json(
+            {"table": target.name, "safe": safe, "shortfalls": found, "change_in_config": division.to_change_here}
+        )
+    else:
+        for change in division.to_change_here:
+            say(f"unsafe: In laketender.yaml: {change}")
+        for shortfall in shortfalls:
+            say(f"{'unsafe' if shortfall.unsafe else 'advice'}: {shortfall}")
+        say(f"{target.name}: it is {'' if safe else 'not '}safe to run Laketender beside this writer.")
+    if not safe:
+        raise typer.Exit(EXIT_STATUS["blocked"])

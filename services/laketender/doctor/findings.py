@@ -1,0 +1,69 @@
+"""Findings, and the chains of cause and effect that they form."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class Severity(IntEnum):
+    NORMAL = 0
+    """Told only where it explains something else, as a running write may."""
+    NOTE = 1
+    WARNING = 2
+    CRITICAL = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    """Public: scripts and alerts match on it."""
+    severity: Severity
+    evidence: str
+    remedy: str = ""
+    command: tuple[str, ...] = ()
+    """A `laketender` command and its own arguments, without the table."""
+    about: str = ""
+    """What other findings call it: an instant's time, a service, or a service's blocker."""
+    causes: tuple[str, ...] = ()
+    """What may lie behind it, likeliest first. The first that some finding is `about` is its cause."""
+
+
+@dataclass(frozen=True)
+class Chain:
+    """A finding, and what follows from it."""
+
+    finding: Finding
+    effects: tuple["Chain", ...]
+
+    @property
+    def severity(self) -> Severity:
+        return max(finding.severity for _, finding in self.walk())
+
+    def walk(self, depth: int = 0) -> Iterator[tuple[int, Finding]]:
+        yield depth, self.finding
+        for effect in self.effects:
+            yield from effect.walk(depth + 1)
+
+
+def chains(findings: Sequence[Finding]) -> list[Chain]:
+    """One for each root cause, the gravest first."""
+    named = {finding.about: index for index, finding in reversed(list(enumerate(findings))) if finding.about}
+    cause: dict[int, int] = {}
+    for index, finding in enumerate(findings):
+        suspects = (named[name] for name in finding.causes if name in named)
+        # Services can wait for each other, and a chain must still have a root.
+        if (found := next((one for one in suspects if index not in _ancestry(one, cause)), None)) is not None:
+            cause[index] = found
+
+    def below(parent: int | None) -> Iterable[Chain]:
+        children = (index for index in range(len(findings)) if cause.get(index) == parent)
+        built = (Chain(findings[index], tuple(below(index))) for index in children)
+        return sorted((one for one in built if one.severity > Severity.NORMAL), key=lambda one: -one.severity)
+
+    return list(below(None))
+
+
+def _ancestry(index: int | None, cause: dict[int, int]) -> Iterator[int]:
+    while index is not None:
+        yield index
+        index = cause.get(index)

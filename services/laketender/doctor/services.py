@@ -1,0 +1,72 @@
+"""Why a service is not getting its work done: it is blocked, it fails, or nothing starts it."""
+
+from collections.abc import Iterator
+
+from laketender.config.services import Service
+from laketender.doctor.findings import Finding, Severity
+from laketender.doctor.patient import Patient
+from laketender.health.units import label, moment, size, span
+from laketender.outcome import Blocked, Done, Failed
+from laketender.settings import MB
+from laketender.state.records import RunRecord
+from laketender.writer.requirements import applies
+
+
+def examine_services(patient: Patient) -> Iterator[Finding]:
+    """What is `about` a service is its work; what is about `idle <service>` is why nothing starts that work."""
+    for service in (one for one in Service if applies(one, patient.table)):
+        yield from _idleness(patient, service)
+        if service is not Service.RECOVERY:
+            yield from _work(patient, service)
+
+
+def _work(patient: Patient, service: Service) -> Iterator[Finding]:
+    name, enabled = label(service).capitalize(), patient.entry.service(service).enabled
+    match patient.dry_run(service):
+        case Blocked(message, blocker):
+            causes = (blocker, blocker.replace(" ", "_"))
+            severity = Severity.NOTE if enabled else Severity.NORMAL
+            yield Finding("blocked", severity, f"{name} is blocked. {message}", about=service, causes=causes)
+        case Failed(message):
+            evidence = f"{name} cannot run. {message}"
+            yield Finding("failing", Severity.CRITICAL, evidence, about=service, causes=("damage",))
+        case Done(message, instant):
+            command, causes = (service.command,), (instant or "", f"idle {service}")
+            if service is Service.COMPACTION and patient.entry.writer_plans_compaction and not instant:
+                evidence = "Compaction is due, but the writer, which is to plan it, has made no plan."
+                remedy = "Check that the writer runs, and has these settings:"
+                yield Finding("writer_not_planning", Severity.NORMAL, evidence, remedy, ("writer-config",), service)
+                return
+            plans = (plan.time for plan in patient.view.planned.values() if plan.action == service)
+            evidence, remedy = f"{name} is due. {message}", "Run it now, or let `laketender up` do so."
+            yield Finding("due", Severity.NOTE, evidence, remedy, command, service, (*sorted(plans)[:1], *causes))
+
+
+def _idleness(patient: Patient, service: Service) -> Iterator[Finding]:
+    entry, name, about = patient.entry, label(service).capitalize(), f"idle {service}"
+    for pause in (one for one in patient.standing.pauses.get(entry.name, ()) if one.covers(entry.name, service)):
+        evidence = f"{name} has been paused since {moment(pause.since)}, until {moment(pause.until)}: {pause.reason}"
+        command = ("resume", pause.service) if pause.service else ("resume",)
+        yield Finding("paused", Severity.NORMAL, evidence, "If that reason has passed:", command, about)
+    runs = patient.standing.latest_runs.get(entry.name, ())
+    for run in (one for one in runs if one.service.removesuffix("_plan") == service):
+        yield from _last_run(patient, service, run, about)
+    if entry.name and entry.settings.lock and service.on_by_default and not entry.service(service).enabled:
+        remedy = f"Unless the writer runs it, set `{service}: {{enabled: true}}` in laketender.yaml. To run it once:"
+        yield Finding("switched_off", Severity.NORMAL, f"{name} is switched off.", remedy, (service.command,), about)
+
+
+def _last_run(patient: Patient, service: Service, run: RunRecord, about: str) -> Iterator[Finding]:
+    ended = f"The last run of {label(service)}, {span(max(patient.now - run.ended, 0))} ago,"
+    if run.outcome == Failed.name:
+        remedy = "Mend what it names, then run it again."
+        evidence = f"{ended} failed. {run.message}"
+        yield Finding("last_run_failed", Severity.WARNING, evidence, remedy, (service.command,), about, ("damage",))
+    elif run.outcome == Blocked.name and run.blocker in ("lock", "timezone"):
+        # A dry run takes no lock and no time, so it cannot meet these blockers.
+        evidence = f"{ended} was blocked. {run.message}"
+        yield Finding("last_run_blocked", Severity.NOTE, evidence, "", (service.command,), about, (run.blocker,))
+    cap, peak = patient.entry.service(service).memory_mb * MB, run.figures.get("peak_memory_bytes")
+    if isinstance(peak, int) and peak > cap:
+        evidence = f"{ended} used {size(peak)} of memory, over its `memory_mb` of {size(cap)}."
+        yield Finding("over_memory", Severity.NOTE, evidence, f"Lower `{service}.threads`, or raise `memory_mb`.")

@@ -1,0 +1,90 @@
+"""What every service depends on: a table that is served and readable, the lock, the clock and the writer."""
+
+import heapq
+from collections.abc import Iterator
+
+from laketender.compaction.inputs import merger_for
+from laketender.config.services import Service
+from laketender.doctor.findings import Finding, Severity
+from laketender.doctor.patient import Patient
+from laketender.errors import BlockedError, DamagedError, RefusedError, UsageError
+from laketender.health.units import span
+from laketender.storage.locks.protocol import LockSettings, Provider
+from laketender.storage.locks.providers import lock_for
+from laketender.table.clock import ZONE_TOLERANCE_SECONDS, parse_time
+from laketender.transaction.served import check_served
+from laketender.writer.check import check_writer
+from laketender.writer.requirements import Engine, divide
+
+SLICES_CHECKED = 100
+
+
+def examine_format(patient: Patient) -> Iterator[Finding]:
+    """Reads the block headers and footers of the slices with the most logs."""
+    with_logs = (one for one in patient.view.current_slices if one.logs)
+    try:
+        check_served(patient.table, patient.timeline)
+        if worst := heapq.nlargest(SLICES_CHECKED, with_logs, key=lambda one: one.log_bytes):
+            merger = merger_for(patient.table, patient.timeline, patient.entry.service(Service.COMPACTION).run())
+            for file_slice in worst:
+                merger.check(file_slice)
+    except RefusedError as error:
+        yield Finding("not_served", Severity.CRITICAL, str(error), about=error.blocker)
+    except DamagedError as error:
+        remedy = "No service will merge past this. To see whether anything else is damaged:"
+        yield Finding("damaged_data", Severity.CRITICAL, str(error), remedy, ("verify",), "damage")
+
+
+def examine_lock(patient: Patient) -> Iterator[Finding]:
+    table, settings = patient.table, patient.entry.settings.lock
+    if settings is None and patient.entry.name:
+        remedy = "To have it tended, set `lock` in laketender.yaml, and give the writer what writer-config prints."
+        yield Finding("no_lock", Severity.NOTE, "No lock is set, so the table is only observed.", remedy)
+    if settings:
+        try:
+            lock_for(table.storage, table.properties.name, settings).holder()
+        except (RefusedError, UsageError) as error:
+            yield Finding("unusable_lock", Severity.CRITICAL, str(error), about="lock")
+    holder, age = patient.health.lock_holder, patient.health.lock_age_seconds
+    if holder and age is not None:
+        stale = age > max((settings or LockSettings()).wait_seconds, 120)
+        evidence = f"The table lock is held by {holder}, and was last touched {span(max(age, 0))} ago."
+        remedy = (
+            "Laketender breaks only a lease that has expired, and Hudi's lock file has none. "
+            "Make sure that no writer is in the middle of a commit, then remove the lock."
+        )
+        kind, severity = ("stale_lock", Severity.CRITICAL) if stale else ("lock_held", Severity.NORMAL)
+        yield Finding(kind, severity, evidence, remedy if stale else "Wait for it.", about="lock")
+
+
+def examine_clock(patient: Patient) -> Iterator[Finding]:
+    try:
+        zone = patient.table.zone(patient.timeline)
+    except BlockedError as error:
+        remedy = "Until then nothing is written. The zone is that of the writer's JVM, whatever the table says."
+        yield Finding("unclear_timezone", Severity.WARNING, str(error), remedy, about="timezone")
+        return
+    newest = max((one.time for one in patient.timeline), default="")
+    lead = (parse_time(newest, zone) or 0) - patient.now
+    if lead > ZONE_TOLERANCE_SECONDS:
+        evidence = f"Read in the zone {zone}, instant {newest} lies {span(lead)} in the future, so nothing is written."
+        remedy = "Correct `timezone` or this machine's clock. If summer time has just ended, wait for the hour to pass."
+        yield Finding("future_instant", Severity.CRITICAL, evidence, remedy, about="timezone")
+
+
+def examine_writer(patient: Patient) -> Iterator[Finding]:
+    """`writer_properties` may be only some of the writer's, so a key that they lack proves nothing."""
+    settings = patient.entry.settings
+    if settings.lock is None or settings.lock.provider is Provider.NONE:
+        return
+    is_flink = "connector" in settings.writer_properties or "compaction.async.enabled" in settings.writer_properties
+    try:
+        division = divide(patient.entry, patient.table, Engine.FLINK if is_flink else Engine.SPARK)
+    except (RefusedError, UsageError):
+        return
+    for change in division.to_change_here:
+        yield Finding("unsafe_config", Severity.WARNING, change, "Then see the writer's side:", ("writer-config",))
+    for one in check_writer(division, settings.writer_properties):
+        if one.unsafe and one.found is not None:
+            remedy = "For all that the writer must set:"
+            yield Finding("unsafe_writer", Severity.CRITICAL, f"The writer's {one}", remedy, ("writer-config",))

@@ -1,0 +1,90 @@
+"""What users notice: logs, files and timelines that keep growing. Each names the services that may lie behind it."""
+
+from collections.abc import Iterator
+
+from laketender.cleaning.policy import Keep
+from laketender.cleaning.scope import retention_boundary
+from laketender.config.services import Service
+from laketender.doctor.findings import Finding, Severity
+from laketender.doctor.patient import Patient
+from laketender.fleet.ranking import LIMITS
+from laketender.health.units import counted, ratio, size
+from laketender.outcome import Done, Outcome
+
+OVERDUE = 4
+"""How many times over its trigger a figure must be before it is more than a sensor's delay."""
+_PENDING_LIMIT_KEY = "hoodie.metadata.max.deltacommits.when_pending"
+
+
+def examine_logs(patient: Patient) -> Iterator[Finding]:
+    health, policy = patient.health, patient.policy(Service.COMPACTION)
+    if not health.log_files:
+        return
+    many = health.delta_commits >= OVERDUE * policy.delta_commits
+    large = policy.log_to_base_ratio is not None and health.worst_ratio >= OVERDUE * policy.log_to_base_ratio
+    severity = Severity.WARNING if many or large else Severity.NORMAL
+    evidence = (
+        f"Queries merge {counted(health.log_files, 'log file')} ({size(health.log_bytes)}) from "
+        f"{counted(health.delta_commits, 'delta commit')}. The worst log-to-base ratio is "
+        f"{ratio(health.worst_ratio)}, in {health.worst_file_group}."
+    )
+    severity = Severity.CRITICAL if health.worst_ratio >= LIMITS["worst_ratio"] else severity
+    causes = (Service.COMPACTION, health.oldest_plan or "")
+    yield Finding("logs_growing", severity, evidence, "Compact them.", ("compact",), "logs", causes)
+    boundary = retention_boundary(patient.timeline, patient.policy(Service.CLEANING), patient.now)
+    if boundary and (health.oldest_uncompacted_instant or boundary) < boundary:
+        evidence = (
+            f"The cleaner cannot free the logs since {health.oldest_uncompacted_instant}: "
+            "they are past retention, but current until they are compacted."
+        )
+        yield Finding("cleaner_waits", Severity.NOTE, evidence, causes=("logs",))
+
+
+def examine_cleaning(patient: Patient) -> Iterator[Finding]:
+    cleaning, archival = patient.policy(Service.CLEANING), patient.policy(Service.ARCHIVAL)
+    if cleaning.incremental and patient.health.old_files:
+        sweep, usual = (patient.dry_run(Service.CLEANING, incremental=one) for one in (False, True))
+        if (missed := _files(sweep) - _files(usual)) > 0:
+            evidence = f"{counted(missed, 'file')} past retention lie where the incremental cleaner no longer looks."
+            yield Finding("missed_files", Severity.WARNING, evidence, "Sweep every partition.", ("clean", "--full"))
+    boundary = None if cleaning.policy is Keep.VERSIONS else retention_boundary(patient.timeline, cleaning, patient.now)
+    by_hours = sum(one.time >= (boundary or "") for one in patient.timeline.commits) * (cleaning.policy is Keep.HOURS)
+    retained = cleaning.retain_commits if cleaning.policy is Keep.COMMITS else by_hours
+    if retained > archival.keep_max:
+        evidence = f"The cleaner retains {retained} commits, but archival is set to keep at most {archival.keep_max}."
+        remedy = f"Our archival waits for the cleaner; a writer's may not. Raise `keep_min` to {retained + 1} or more."
+        yield Finding("clashing_retention", Severity.NOTE, evidence, remedy, about="retention")
+
+
+def examine_timelines(patient: Patient) -> Iterator[Finding]:
+    health, keep_max = patient.health, patient.policy(Service.ARCHIVAL).keep_max
+    commits = len(patient.timeline.commits)
+    if commits > 2 * keep_max:
+        evidence = f"The active timeline has {commits:,} commits, for a `keep_max` of {keep_max}. Every job lists them."
+        severity = Severity.CRITICAL if health.active_instants >= LIMITS["active_instants"] else Severity.WARNING
+        causes = (Service.ARCHIVAL, "retention")
+        yield Finding("long_timeline", severity, evidence, "Archive it.", ("archive",), "timeline", causes)
+    if (health.metadata_instants or 0) > OVERDUE * keep_max:
+        oldest = min((*patient.timeline.commits[:1], *patient.timeline.pending()[:1]), key=lambda one: one.time)
+        evidence = (
+            f"The metadata table's active timeline has {health.metadata_instants:,} instants. "
+            f"It cannot be archived past the data table's {oldest}."
+        )
+        causes = ("timeline", Service.ARCHIVAL, Service.METADATA_COMPACTION, oldest.time)
+        yield Finding("long_metadata_timeline", Severity.WARNING, evidence, "", ("compact-metadata",), causes=causes)
+
+
+def examine_metadata_lag(patient: Patient) -> Iterator[Finding]:
+    lag, table = patient.health.metadata_delta_commits or 0, patient.table
+    stated = table.options.get(_PENDING_LIMIT_KEY)
+    limit = int(stated) if stated.isdecimal() else 1000
+    at_risk = not table.layout.records_completion and lag >= limit / 2
+    if at_risk or lag >= OVERDUE * patient.policy(Service.METADATA_COMPACTION).delta_commits:
+        evidence = f"The metadata table has gone {counted(lag, 'delta commit')} without a compaction."
+        risk = f" Past {limit:,}, with any instant pending, the writer fails." if at_risk else ""
+        severity, causes = Severity.CRITICAL if at_risk else Severity.WARNING, (Service.METADATA_COMPACTION,)
+        yield Finding("metadata_lag", severity, evidence + risk, "Compact it.", ("compact-metadata",), causes=causes)
+
+
+def _files(outcome: Outcome) -> int:
+    return int(outcome.figures.get("files_deleted") or 0) if isinstance(outcome, Done) else 0

@@ -1,0 +1,42 @@
+"""Measuring many tables. One that cannot be read does not stop the others."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from laketender.errors import LaketenderError
+from laketender.fleet.ranking import need
+from laketender.health.measure import measure
+from laketender.health.model import Health
+from laketender.outcome import Progress, no_progress
+from laketender.table.table import Table
+
+TABLES_AT_ONCE = 8
+
+
+@dataclass(frozen=True)
+class Reading:
+    table: str
+    health: Health | None
+    error: str | None = None
+
+    @property
+    def need(self) -> float:
+        return need(self.health.figures()) if self.health else float("inf")
+
+
+def survey(tables: Mapping[str, Callable[[], Table]], progress: Progress = no_progress) -> list[Reading]:
+    """`tables` opens each by name. The most needy come first, after those that cannot be read."""
+
+    def read(name: str) -> Reading:
+        try:
+            return Reading(name, measure(tables[name]()))
+        except LaketenderError as error:
+            return Reading(name, None, str(error))
+
+    readings = []
+    with ThreadPoolExecutor(TABLES_AT_ONCE) as pool:
+        for reading in pool.map(read, tables):
+            readings.append(reading)
+            progress(len(readings), len(tables))
+    return sorted(readings, key=lambda reading: (-reading.need, reading.table))

@@ -1,0 +1,108 @@
+"""A table's health in words, for the terminal and for the page."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from laketender.config.model import TableConfig
+from laketender.config.services import Service
+from laketender.fleet.ranking import strain
+from laketender.fleet.standing import Standing
+from laketender.health.model import Health
+from laketender.health.units import counted, figure, label, moment, ratio, size, span
+
+HEADINGS = ("Worst ratio", "Overall", "Plans", "Files", "Small", "Size", "Meta lag", "Last write")
+
+
+def summary_cells(health: Health) -> Sequence[str]:
+    """Under `HEADINGS`."""
+    plans = health.pending_compactions + health.pending_clusterings
+    return (
+        ratio(health.worst_ratio) if health.merge_on_read else "-",
+        ratio(health.overall_ratio) if health.merge_on_read else "-",
+        f"{plans} ({span(health.oldest_plan_age_seconds or 0)})" if plans else "0",
+        f"{health.base_files + health.log_files:,}",
+        f"{health.small_files:,}",
+        size(health.base_bytes + health.log_bytes),
+        "-" if health.metadata_delta_commits is None else f"{health.metadata_delta_commits:,}",
+        "never" if health.last_write_age_seconds is None else span(health.last_write_age_seconds),
+    )
+
+
+def concerns(table: str, health: Health, standing: Standing) -> list[str]:
+    """What someone should look at."""
+    figures = health.figures()
+    found = [f"{label(name)} is {figure(name, figures[name])}" for name, one in strain(figures).items() if one >= 1]
+    runs = standing.latest_runs.get(table, ())
+    found += [f"{label(run.service)} {run.outcome}" for run in runs if run.outcome in ("failed", "blocked")]
+    pauses = standing.pauses.get(table, ())
+    return found + [f"{label(one.service or 'all services')} paused until {moment(one.until)}" for one in pauses]
+
+
+def health_lines(health: Health) -> Iterator[tuple[str, str]]:
+    yield "Type", f"{'merge-on-read' if health.merge_on_read else 'copy-on-write'}, version {health.table_version}"
+    yield "Layout", f"{counted(health.file_groups, 'file group')} in {counted(health.partitions, 'partition')}"
+    yield "Base files", f"{health.base_files:,} ({size(health.base_bytes)}), {health.small_files:,} small"
+    if health.merge_on_read:
+        yield from _log_lines(health)
+    yield "Old versions", f"{counted(health.old_files, 'file')} ({size(health.old_bytes)})"
+    yield "Pending plans", _plans(health)
+    if health.oldest_write_age_seconds is not None:
+        yield "Pending writes", f"{health.pending_writes}, the oldest {span(health.oldest_write_age_seconds)} old"
+    yield from _write_lines(health)
+    yield "Timeline", counted(health.active_instants, "active instant")
+    yield "Metadata table", _metadata(health)
+    held_for = "" if health.lock_age_seconds is None else f", {span(health.lock_age_seconds)} old"
+    yield "Lock holder", f"{health.lock_holder or 'none'}{held_for}"
+
+
+def service_lines(entry: TableConfig, standing: Standing) -> Iterator[tuple[str, str]]:
+    for service in Service:
+        config = entry.service(service)
+        state = "off" if not config.enabled else f'on, at "{config.schedule}"' if config.schedule else "on"
+        for pause in (one for one in standing.pauses.get(entry.name, ()) if one.covers(entry.name, service)):
+            state = f"paused until {moment(pause.until)} ({pause.reason})"
+        for run in (one for one in standing.latest_runs.get(entry.name, ()) if one.service == service):
+            state += f"; {label(run.outcome)} {span(max(time.time() - run.ended, 0))} ago"
+            state += f": {run.message}" if run.outcome in ("failed", "blocked") else ""
+        yield label(service).capitalize(), state
+
+
+def _log_lines(health: Health) -> Iterator[tuple[str, str]]:
+    since = f"{counted(health.delta_commits, 'delta commit')} since the last compaction"
+    yield "Log files", f"{health.log_files:,} ({size(health.log_bytes)}); {since}"
+    if health.log_files:
+        worst = f"{ratio(health.worst_ratio)} at worst ({health.worst_file_group})"
+        yield "Log-to-base ratio", f"{ratio(health.overall_ratio)} overall, {worst}"
+        age = span(health.oldest_uncompacted_age_seconds or 0)
+        yield "Oldest uncompacted", f"{health.oldest_uncompacted_instant}, {age} old"
+
+
+def _plans(health: Health) -> str:
+    if health.oldest_plan is None:
+        return "none"
+    kinds = {"compaction": health.pending_compactions, "clustering": health.pending_clusterings}
+    counts = ", ".join(counted(count, kind) for kind, count in kinds.items() if count)
+    damaged = f"; {health.unreadable_plans} unreadable" if health.unreadable_plans else ""
+    return f"{counts}; the oldest is {health.oldest_plan}, {span(health.oldest_plan_age_seconds or 0)} old{damaged}"
+
+
+def _write_lines(health: Health) -> Iterator[tuple[str, str]]:
+    if health.last_write is None:
+        yield "Last write", "never"
+        return
+    yield "Last write", f"{health.last_write}, {span(health.last_write_age_seconds or 0)} ago"
+    changed = f"{health.records_updated:,} updated, {health.records_deleted:,} deleted"
+    yield (
+        "Records",
+        f"{health.records_inserted:,} inserted, {changed} in the last {counted(health.recent_writes, 'write')}",
+    )
+    latencies = {"P50": health.commit_p50_seconds, "P95": health.commit_p95_seconds, "P99": health.commit_p99_seconds}
+    yield "Commit latency", ", ".join(f"{name} {span(seconds or 0)}" for name, seconds in latencies.items())
+
+
+def _metadata(health: Health) -> str:
+    if health.metadata_instants is None:
+        return "none"
+    lag = counted(health.metadata_delta_commits or 0, "delta commit")
+    logs = size(health.metadata_log_bytes or 0)
+    return f"{lag} since its last compaction ({logs} of logs); {counted(health.metadata_instants, 'active instant')}"

@@ -1,0 +1,198 @@
+"""The writer's side of the division of labour, from the table's configuration."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from laketender.config.fields import settings_of
+from laketender.config.layers import METADATA_COMPACTION_OFF
+from laketender.config.model import TableConfig
+from laketender.config.services import Service
+from laketender.errors import UsageError
+from laketender.storage.locks.protocol import LockSettings, Provider
+from laketender.storage.locks.providers import lock_for
+from laketender.table.dialect import plans_race_writes
+from laketender.table.table import Table
+
+SERVICES_SWITCH = "hoodie.table.services.enabled"
+_LOCKS = "org.apache.hudi.client.transaction.lock."
+_IMPLICIT_PROVIDERS = {
+    Provider.ZOOKEEPER: f"{_LOCKS}ZookeeperBasedImplicitBasePathLockProvider",
+    Provider.DYNAMODB: "org.apache.hudi.aws.transaction.lock.DynamoDBBasedImplicitPartitionKeyLockProvider",
+}
+_LOCK_IDENTITY = {
+    Provider.ZOOKEEPER: ("zookeeper_url", "zookeeper_base_path", "zookeeper_key"),
+    Provider.DYNAMODB: ("dynamodb_table", "dynamodb_key", "dynamodb_region", "dynamodb_endpoint_url"),
+}
+
+
+class Engine(StrEnum):
+    SPARK = "spark"
+    FLINK = "flink"
+
+
+@dataclass(frozen=True)
+class Requirement:
+    key: str
+    value: str
+    why: str
+    default: str | None = None
+    """What a writer that does not set it has."""
+    other_keys: tuple[str, ...] = ()
+    other_values: tuple[str, ...] = ()
+    """That do as well."""
+    met_without_services: bool = False
+    """It is met as well by switching off all of the writer's table services."""
+    for_safety: bool = True
+    """Otherwise, going without it only wastes work."""
+    printed: bool = True
+
+
+@dataclass(frozen=True)
+class Division:
+    requirements: tuple[Requirement, ...]
+    ours: tuple[Service, ...]
+    to_change_here: tuple[str, ...]
+    """What is unsafe in our own configuration, whatever the writer sets."""
+
+
+def divide(entry: TableConfig, table: Table, engine: Engine = Engine.SPARK) -> Division:
+    lock = entry.settings.lock
+    if lock is None or lock.provider is Provider.NONE:
+        choices = "storage, zookeeper or dynamodb" if table.storage.is_s3 else "filesystem or zookeeper"
+        state = "The lock `none` states that no writer runs beside Laketender" if lock else "No lock is set"
+        raise UsageError(f"{state}. Name a lock that both can share, with --lock or `lock`: here, {choices}.")
+    lock_for(table.storage, table.properties.name, lock)
+    ours = tuple(service for service in Service if entry.service(service).enabled and applies(service, table))
+    found = [*_concurrency(table, Service.CLUSTERING in ours), *_lock(table, lock)]
+    for service in ours:
+        found += _SERVICES[service](entry, table, engine)
+    if engine is Engine.SPARK and table.properties.is_merge_on_read and table.dialect.partial_merges_fill_small_files:
+        why = "Without this, a partial MERGE INTO after a compaction can blank the other columns of its rows."
+        found.append(Requirement("hoodie.merge.small.file.group.candidates.limit", "0", why, "1"))
+    return Division(tuple(found), ours, tuple(_to_change_here(entry, table, lock, ours)))
+
+
+def applies(service: Service, table: Table) -> bool:
+    if service is Service.COMPACTION:
+        return table.properties.is_merge_on_read
+    return service is not Service.METADATA_COMPACTION or bool(table.properties.indexes)
+
+
+def _to_change_here(entry: TableConfig, table: Table, lock: LockSettings, ours: tuple[Service, ...]) -> Iterator[str]:
+    release = table.dialect.release
+    if Service.COMPACTION in ours and _writer_must_plan(table) and not entry.writer_plans_compaction:
+        yield (
+            f"Set `writer_plans_compaction: true` for this table: on table version {table.layout.version}, "
+            f"a plan of ours can race a Hudi {release} write that is just starting, and make it fail."
+        )
+    if Service.CLEANING in ours and Service.RECOVERY not in ours:
+        yield "Enable `recovery` for this table: with the writer's cleaner off, nothing else rolls back dead writes."
+    if release.startswith("0.") and (lock.provider is Provider.STORAGE or lock.key_from_path):
+        yield f"Choose another `lock`: Hudi {release} has neither the storage lock nor the implicit providers."
+
+
+def _writer_must_plan(table: Table) -> bool:
+    return plans_race_writes(table.dialect, table.layout)
+
+
+def _concurrency(table: Table, clusters: bool) -> Iterator[Requirement]:
+    why = "Check for conflicts, keep a heartbeat, and never roll back what another job is still writing."
+    # Non-blocking mode checks no conflicts, which compaction can do without and clustering cannot.
+    non_blocking = () if clusters or not table.layout.records_completion else ("NON_BLOCKING_CONCURRENCY_CONTROL",)
+    mode = "hoodie.write.concurrency.mode"
+    yield Requirement(mode, "OPTIMISTIC_CONCURRENCY_CONTROL", why, "SINGLE_WRITER", other_values=non_blocking)
+    # Every release takes the older spelling, and every one makes the policy lazy for a multi-writer table.
+    older, newer = "hoodie.cleaner.policy.failed.writes", "hoodie.clean.failed.writes.policy"
+    yield Requirement(older, "LAZY", why, "LAZY", (newer,), for_safety=False)
+
+
+def _lock(table: Table, lock: LockSettings) -> Iterator[Requirement]:
+    why = "Take the same lock as Laketender."
+    provider = _IMPLICIT_PROVIDERS.get(lock.provider) if lock.key_from_path else None
+    yield Requirement("hoodie.write.lock.provider", provider or lock.provider.hudi_class or "", why)
+    usual = dict.fromkeys(("zookeeper_key", "dynamodb_key"), table.properties.name)
+    hashed = ("zookeeper_base_path", "zookeeper_key", "dynamodb_key") if provider else ()
+    for field in (one for one in _LOCK_IDENTITY.get(lock.provider, ()) if one not in hashed):
+        setting = settings_of(LockSettings)[field]
+        default = usual.get(field, setting.default)
+        if value := getattr(lock, field) or default:
+            yield Requirement(setting.hoodie_keys[0], value, why, default)
+    if lock.provider is Provider.FILESYSTEM:
+        # The writer may have the table at another path, so the default place is better left unsaid.
+        folder, stated = table.storage.absolute(".hoodie"), lock.filesystem_path
+        yield Requirement("hoodie.write.lock.filesystem.path", stated or folder, why, folder, printed=bool(stated))
+        yield Requirement("hoodie.write.lock.filesystem.expire", str(lock.filesystem_expire_minutes), why, "0")
+
+
+def _off(key: str, why: str, default: str = "false", *other_keys: str, for_safety: bool = True) -> Requirement:
+    return Requirement(key, "false", why, default, other_keys, met_without_services=True, for_safety=for_safety)
+
+
+def _compaction(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+    why = "Execute no compaction: the writer would roll back the one that Laketender is running."
+    if engine is Engine.FLINK:
+        yield _off("compaction.async.enabled", why, "true")
+    else:
+        # Spark turns this on for merge-on-read batch writes unless it is set.
+        yield _off("hoodie.compact.inline", why, "true")
+        yield _off("hoodie.datasource.compaction.async.enable", why, "true")
+    plans = "compaction.schedule.enabled" if engine is Engine.FLINK else "hoodie.compact.schedule.inline"
+    default = str(engine is Engine.FLINK).lower()
+    if not (entry.writer_plans_compaction or _writer_must_plan(table)):
+        yield _off(plans, "Plan no compaction: Laketender does, by its own triggers.", default, for_safety=False)
+        return
+    why = "Plan compaction between writes, where a plan cannot make a write fail. Laketender executes the plans."
+    yield Requirement(SERVICES_SWITCH, "true", why, "true")
+    yield Requirement(plans, "true", why, default)
+    policy = entry.service(Service.COMPACTION).policy
+    for field in ("trigger", "delta_commits", "delta_seconds"):
+        setting, value = settings_of(type(policy))[field], str(getattr(policy, field)).upper()
+        key = f"compaction.{field.replace('trigger', 'trigger.strategy')}" if engine is Engine.FLINK else None
+        if value != (usual := str(setting.default).upper()):
+            yield Requirement(key or setting.hoodie_keys[0], value, why, usual, for_safety=False)
+
+
+def _cleaning(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+    why = "Leave cleaning to Laketender: of two cleaners, the one that keeps less decides."
+    yield _off("hoodie.clean.automatic", why, "true")
+    if engine is Engine.FLINK:
+        yield _off("clean.async.enabled", why, "true")
+
+
+def _clustering(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+    why = "Leave clustering to Laketender: the writer would roll back the one that is running."
+    if engine is Engine.FLINK:
+        yield from (_off(f"clustering.{step}.enabled", why) for step in ("async", "schedule"))
+    else:
+        yield _off("hoodie.clustering.inline", why, "false", "hoodie.datasource.clustering.inline.enable")
+        yield _off("hoodie.clustering.async.enabled", why, "false", "hoodie.datasource.clustering.async.enable")
+    why = "Write on beside a pending clustering, which then gives way. By default the write would fail."
+    if engine is Engine.SPARK:
+        allow = "org.apache.hudi.client.clustering.update.strategy.SparkAllowUpdateStrategy"
+        yield Requirement("hoodie.clustering.updates.strategy", allow, why)
+    prefer = "org.apache.hudi.client.transaction.PreferWriterConflictResolutionStrategy"
+    yield Requirement("hoodie.write.lock.conflict.resolution.strategy", prefer, why)
+
+
+def _metadata_compaction(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+    why = "Leave the metadata table's compaction to Laketender; it has no switch, only this count."
+    key, never = METADATA_COMPACTION_OFF
+    yield Requirement(
+        "metadata.compaction.delta_commits" if engine is Engine.FLINK else key, never, why, "10", for_safety=False
+    )
+
+
+def _archival(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+    why = "Leave archival to Laketender, which waits for its own cleaner."
+    yield _off("hoodie.archive.automatic", why, "true", for_safety=False)
+
+
+_SERVICES = {
+    Service.COMPACTION: _compaction,
+    Service.CLEANING: _cleaning,
+    Service.CLUSTERING: _clustering,
+    Service.METADATA_COMPACTION: _metadata_compaction,
+    Service.ARCHIVAL: _archival,
+    Service.RECOVERY: lambda entry, table, engine: iter(()),
+}
