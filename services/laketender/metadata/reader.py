@@ -1,7 +1,7 @@
 """A snapshot of the metadata table, in which only what the data table has committed counts."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -16,6 +16,7 @@ from laketender.metadata.folding import Folder
 from laketender.metadata.keys import shard_numbers
 from laketender.metadata.payload import first_schema
 from laketender.metadata.shard import NO_RUN, REBUILD, Run, Shard, base_run, logged_runs, not_voided
+from laketender.settings import MB
 from laketender.storage.store import PARALLEL_REQUESTS
 from laketender.table.files import FileSlice, LogFile
 from laketender.table.instant import Action
@@ -27,6 +28,7 @@ from laketender.table.view import TableView, load_view
 
 CREATION = "0" * 14
 """How the times of the commits that create an index begin, on a table with no commit yet."""
+_LOG_BYTES_HELD = 32 * MB
 _ESCAPED_IN_FILE_IDS = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^_-]""")
 
 
@@ -119,10 +121,12 @@ class IndexReader:
         run = base_run(self.metadata.storage, base.path, base.size, self.schema) if base else NO_RUN
         return Shard(Folder(kind_of(file_slice.partition), self.schema), run, self.log_runs(file_slice.logs))
 
-    def log_runs(self, logs: Iterable[LogFile]) -> list[Run]:
+    def log_runs(self, logs: Sequence[LogFile]) -> list[Run]:
+        most_bytes = _LOG_BYTES_HELD // max(len(logs), _LOG_BYTES_HELD // MB)
+        # Both are worked out once here, rather than by each thread.
         schema, _ = self.schema, self._data_times
         with ThreadPoolExecutor(1 if self.metadata.storage.is_local else PARALLEL_REQUESTS) as pool:
-            logged = pool.map(lambda log: logged_runs(self.timeline, log, schema, self.counts), logs)
+            logged = pool.map(lambda log: logged_runs(self.timeline, log, schema, self.counts, most_bytes), logs)
             return not_voided([one for runs in logged for one in runs])
 
     def scan(self, index: str) -> Iterator[Cells]:

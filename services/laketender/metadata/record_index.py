@@ -59,12 +59,13 @@ def location_cells(reader: IndexReader, time: str, put: pa.Table | None, deleted
         # File ids never hold a slash.
         places = pc.binary_join_element_wise(*(put[name].cast(pa.string()) for name in ("partition", "file_id")), "/")
         places = whole(places).dictionary_encode()
-        records = [_record(*place.rpartition("/")[::2], moment) for place in places.dictionary.to_pylist()]
+        records = [_record(place, moment) for place in places.dictionary.to_pylist()]
         parts.append(Cells(binary(put["key"]), LOCATION.encode(reader.schema, records).take(places.indices)))
     return concat(parts)
 
 
-def _record(partition: str, file_id: str, moment: int) -> Record:
+def _record(place: str, moment: int) -> Record:
+    partition, _, file_id = place.rpartition("/")
     record = {"partitionName": partition, "instantTime": moment, "fileIdHighBits": -1, "fileIdLowBits": -1}
     if not (match := _UUID_FILE_ID.fullmatch(file_id)):
         return {**record, "fileIndex": -1, "fileId": file_id, "fileIdEncoding": 1}

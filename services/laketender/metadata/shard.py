@@ -21,7 +21,6 @@ from laketender.table.files import LogFile
 from laketender.table.timeline import Timeline
 
 REBUILD = "Have Hudi rebuild the metadata table: write once with `hoodie.metadata.enable=false`, then with it on."
-_READ_WHOLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -99,8 +98,10 @@ def base_run(storage: Storage, path: str, size: int, schema: Schema) -> Run:
     return Run.of(HFile(partial(storage.read, path), size, storage.absolute(path)), schema)
 
 
-def logged_runs(timeline: Timeline, log: LogFile, schema: Schema, counts: Callable[[str], bool]) -> list[LoggedRun]:
-    """A large log stays on storage, and is read a range at a time."""
+def logged_runs(
+    timeline: Timeline, log: LogFile, schema: Schema, counts: Callable[[str], bool], most_bytes: int
+) -> list[LoggedRun]:
+    """A log of more than `most_bytes` stays on storage, and is read a range at a time."""
     storage = timeline.storage
 
     def runs(blocks: Iterator[Block | Corrupt], whole: bool) -> Iterator[LoggedRun]:
@@ -113,7 +114,7 @@ def logged_runs(timeline: Timeline, log: LogFile, schema: Schema, counts: Callab
             elif counts(block.instant) and not block.compacted_instants:
                 yield LoggedRun(block.instant, _run(storage, log.path, block, schema, whole))
 
-    if log.size <= _READ_WHOLE_BYTES:
+    if log.size <= most_bytes:
         return list(runs(read_blocks(storage.read(log.path)), whole=True))
     with storage.reading(log.path) as source:
         return list(runs(read_blocks(source), whole=False))

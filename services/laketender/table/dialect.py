@@ -29,6 +29,8 @@ class Dialect:
     """Kinds of ordering value that the reader takes from a delete block in another Java class than from a row."""
     partial_merges_fill_small_files: bool = False
     """A partial MERGE INTO may rewrite a small base file, and then blanks the columns that it does not set."""
+    undoes_indexes_by_completion: bool = False
+    """It can undo a metadata commit that was requested before that table's last compaction, if it completed after."""
     restores_by_completion: bool = False
     """A restore undoes the commits that completed after the savepoint's, not those requested after it."""
 
@@ -56,6 +58,7 @@ _1_2 = Dialect(
     names_lone_complex_key=True,
     plans_conflict_with_writes=False,
     partial_merges_fill_small_files=True, restores_by_completion=True,
+    undoes_indexes_by_completion=True,
 )
 DIALECTS = {
     dialect.release: dialect

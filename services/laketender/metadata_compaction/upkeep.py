@@ -1,0 +1,46 @@
+"""The metadata table's own cleaning and archival."""
+
+from dataclasses import dataclass
+
+from laketender.metadata.reader import IndexReader
+from laketender.metadata_compaction.planner import last_compaction
+from laketender.metadata_compaction.policy import MetadataCompactionPolicy
+from laketender.retention.archive import archive_instants
+from laketender.retention.bounds import Bound, data_table_bounds
+from laketender.retention.cleans import clean_in_one_hold
+from laketender.retention.selection import Selection, select_instants
+from laketender.table.instant import Action
+from laketender.table.timeline import Timeline
+
+CLEAN_SUFFIX = "002"
+
+
+@dataclass(frozen=True)
+class Upkeep:
+    files_deleted: int
+    instants_archived: int
+    active_instants: int
+    limit: Bound | None
+    """What keeps the timeline longer than the policy asks."""
+
+
+def archivable(timeline: Timeline, data_timeline: Timeline, policy: MetadataCompactionPolicy) -> Selection:
+    compacted = last_compaction(timeline)
+    reason = "Logs count only while their commits are active, or until a compaction has taken them in."
+    bounds = [Bound(compacted, reason, "metadata compaction"), *data_table_bounds(data_timeline)]
+    return select_instants(timeline, policy.keep_min, policy.keep_max, bounds)
+
+
+def keep_up(reader: IndexReader, policy: MetadataCompactionPolicy) -> Upkeep:
+    """The caller holds the lock, and made `reader` under it."""
+    metadata = reader.metadata
+    if metadata.layout.suffixes_index_times:
+        time = max((one.time for one in reader.timeline.completed(Action.DELTA_COMMIT)), default="") + CLEAN_SUFFIX
+    else:
+        time = metadata.next_time(reader.timeline)
+    deleted = clean_in_one_hold(metadata, time, policy.retain_commits)
+    timeline = metadata.timeline()
+    selection = archivable(timeline, reader.data_timeline, policy)
+    archive_instants(metadata, timeline, selection.instants)
+    archived = len(selection.instants)
+    return Upkeep(deleted, archived, len(timeline.instants) - archived, selection.limit)
