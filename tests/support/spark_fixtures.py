@@ -72,7 +72,7 @@ def spark_servers():
         def address(release):
             if "HUDI_SERVERS" in os.environ:
                 return Path(os.environ["HUDI_SERVERS"], f"{release}.sock")
-            if release not in addresses:
+            if release not in addresses or not addresses[release].exists():
                 addresses[release] = servers.enter_context(spark_server(release))
             return addresses[release]
 

@@ -94,10 +94,17 @@ def serve(spark, connection):
                 connection.send((False, traceback.format_exc()))
 
 
+def end_with_the_jvm(spark, address):
+    spark.sparkContext._gateway.proc.wait()
+    os.unlink(address)
+    os._exit(1)
+
+
 def main(release, address):
     with tempfile.TemporaryDirectory(prefix="spark-") as scratch:
         os.chdir(scratch)
         spark = start_spark(release, scratch, SMALL_TABLES, map(jar, S3_JARS))
+        threading.Thread(target=end_with_the_jvm, args=(spark, address), daemon=True).start()
         with Listener(address, "AF_UNIX", backlog=16) as listener:
             while True:
                 threading.Thread(target=serve, args=(spark, listener.accept()), daemon=True).start()

@@ -1,0 +1,85 @@
+"""Real Hudi judges compaction: on its own tables, with each side executing the other's plans."""
+
+from dataclasses import replace
+
+import pyarrow as pa
+import pytest
+
+from laketender.compaction.service import compact, execute, pending_plans, schedule
+from laketender.outcome import Blocked, Done, NothingDue
+from laketender.settings import Run
+from laketender.table.instant import Action
+from laketender.table.table import Table
+from tests.support import public_tables
+from tests.support.history import snapshot_rows, stored
+from tests.support.hudi import THROUGH_INDEXES
+from tests.support.index_checks import assert_indexes_hold
+from tests.support.indexed_tables import every_index, indexed_trips, trips
+from tests.support.tables import NO_LOCK
+
+BY_HAND = Run(by_hand=True)
+SCHEDULES = {"hoodie.compact.schedule.inline": "true", "hoodie.compact.inline.max.delta.commits": "1"}
+COMPACTS = {"hoodie.compact.inline": "true", "hoodie.compact.inline.max.delta.commits": "1"}
+
+
+def values(rows):
+    return {row["id"]: row["n"] for row in rows}
+
+
+def test_hudi_reads_our_compaction_then_upserts_and_compacts_on_top(hudi, made):
+    path = made(indexed_trips)
+    before = hudi.rows(path)
+    assert isinstance(compact(Table.open(path, NO_LOCK), run=BY_HAND), Done)
+    assert hudi.rows(path) == hudi.rows(path, "read_optimized") == before
+    assert all(assert_indexes_hold(hudi, path))
+
+    hudi.write(path, pa.concat_tables([trips([2, 5], 5, 200), trips([30])]), {**every_index(hudi), **COMPACTS})
+    assert len(Table.open(path).timeline().completed(Action.COMPACTION)) == 2
+    after = hudi.rows(path, "read_optimized", options=THROUGH_INDEXES)
+    assert (values(after), len(after)) == ({**values(before), "k002": 202, "k005": 205, "k030": 30}, len(before) + 1)
+
+
+def test_each_side_executes_the_others_plan(hudi, made):
+    path = made(indexed_trips)
+    table, expected = Table.open(path, NO_LOCK), values(hudi.rows(path)) | {"k002": 202, "k003": 203}
+    ours = schedule(table, run=Run(by_hand=True, partitions=("east",))).instant
+    hudi.write(path, trips([2, 3], 5, 200), {**every_index(hudi), **SCHEDULES})
+    [_, theirs] = pending_plans(table)
+
+    assert execute(table, run=Run(instant=theirs.time)).instant == theirs.time
+    hudi.write(path, trips([5], 6), {**every_index(hudi), **COMPACTS, "hoodie.compact.inline.max.delta.commits": "99"})
+    assert table.timeline().commit_at(ours)
+    rows = hudi.rows(path, options=THROUGH_INDEXES)
+    assert (values(rows), len(rows)) == (expected, len(expected))
+    # Key 2 changed after our plan, so its log lies on the base file that Hudi made from that plan.
+    assert values(hudi.rows(path, "read_optimized")) == expected | {"k002": 102}
+
+
+def open_public(path):
+    return Table.open(path, replace(NO_LOCK, timezone="UTC"))
+
+
+@pytest.mark.parametrize("name", public_tables.NAMES)
+def test_a_public_table_is_compacted_has_nothing_due_or_is_refused_by_name(public_table, name):
+    table = open_public(path := public_table(name))
+    if "lance" in name:
+        before = stored(path)
+        outcome = compact(table, run=BY_HAND)
+        assert (type(outcome), outcome.blocker, stored(path)) == (Blocked, "LANCE base files", before)
+        return
+    has_logs, before = any(one.logs for one in table.view().current_slices), snapshot_rows(table)
+    outcome = compact(table, run=BY_HAND)
+    assert type(outcome) is (Done if has_logs else NothingDue), outcome
+    assert snapshot_rows(table) == before
+    assert not any(one.logs for one in table.view().current_slices)
+
+
+WRITERS = {"v6": "0.15.0", "v8": "1.0.2", "v9": "1.2.0"}
+MERGE_ON_READ = [name for name in public_tables.NAMES if name.startswith("mor") and "lance" not in name]
+
+
+@pytest.mark.parametrize(("release", "name"), [(WRITERS[name.split("_")[2]], name) for name in MERGE_ON_READ])
+def test_hudi_reads_the_same_rows_from_a_compacted_public_table(hudi, public_table, name):
+    before = hudi.rows(path := public_table(name))
+    assert isinstance(compact(open_public(path), run=BY_HAND), Done | NothingDue)
+    assert hudi.rows(path, options=THROUGH_INDEXES) == hudi.rows(path, "read_optimized") == before

@@ -1,0 +1,68 @@
+"""Field case 23: instants are wall-clock text in a zone that the table does not truly record."""
+
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from laketender.errors import BlockedError, UsageError
+from laketender.table.clock import parse_time, parse_zone
+from laketender.table.instant import Action, State
+from laketender.table.publishing import publish
+from tests.support.tables import build
+
+
+@pytest.fixture
+def machine_zone(monkeypatch):
+    def move(name):
+        monkeypatch.setenv("TZ", name)
+        time.tzset()
+
+    move("UTC")
+    yield move
+    monkeypatch.undo()
+    time.tzset()
+
+
+def next_time(table):
+    with table.locked() as timeline:
+        return table.next_time(timeline)
+
+
+@pytest.mark.parametrize("marked", ["LOCAL", "UTC"])
+@pytest.mark.parametrize("writer", ["Asia/Kolkata", "-08:00"])
+def test_instants_that_fit_no_known_zone_ask_for_it(tmp_path, machine_zone, marked, writer):
+    built = build(tmp_path, properties={"hoodie.table.timeline.timezone": marked}, timezone=writer)
+    built.insert([1])
+    with pytest.raises(BlockedError, match=r"(\+5\.5|-8\.0) h from its file's time.*--timezone"):
+        next_time(built.open(timezone=None))
+    assert parse_time(next_time(built.open()), parse_zone(writer)) == pytest.approx(time.time(), abs=300)
+
+
+def test_a_writer_in_utc_is_followed_from_a_machine_elsewhere(tmp_path, machine_zone):
+    built = build(tmp_path, properties={"hoodie.table.timeline.timezone": "LOCAL"})
+    built.insert([1])
+    machine_zone("Asia/Kolkata")
+    assert parse_time(next_time(built.open()), UTC) == pytest.approx(time.time(), abs=300)
+
+
+def test_a_stated_zone_is_not_believed_if_the_newest_instant_would_lie_ahead(tmp_path):
+    built = build(tmp_path, timezone="Asia/Kolkata")
+    built.insert([1])
+    with pytest.raises(BlockedError, match="in the future"):
+        next_time(built.open(timezone="UTC"))
+
+
+def test_the_repeated_hour_at_the_end_of_summer_time_is_waited_out(tmp_path, monkeypatch):
+    table = build(tmp_path, timezone="Europe/Berlin").table
+    publish(table, "20261025025000000", Action.DELTA_COMMIT, State.REQUESTED)
+    monkeypatch.setattr(time, "time", lambda: datetime(2026, 10, 25, 1, 10, tzinfo=UTC).timestamp())
+    with pytest.raises(BlockedError, match=r"2400 s in the future.*summer time"):
+        next_time(table)
+    monkeypatch.setattr(time, "time", lambda: datetime(2026, 10, 25, 1, 51, tzinfo=UTC).timestamp())
+    assert next_time(table) == "20261025025100000"
+
+
+def test_an_unknown_zone_is_named():
+    with pytest.raises(UsageError, match="Mars/Olympus"):
+        parse_zone("Mars/Olympus")
