@@ -115,3 +115,8 @@ def test_absent_columns_are_written_as_their_defaults():
 def test_values_that_do_not_fit_are_named(type_, values, message):
     with pytest.raises(UsageError, match=message):
         encode_records(record(a=type_), pa.table({"a": values}))
+
+
+def test_an_empty_slice_of_records_decodes_to_no_rows():
+    schema = parse_schema('{"type": "record", "name": "r", "fields": [{"name": "n", "type": "int"}]}')
+    assert len(decode_records(schema, pa.array([b"\x02"])[:0])) == 0

@@ -1,6 +1,7 @@
 """Values as Java prints them, which is how Hudi makes keys, and Java's hash of a string."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,16 @@ def java_text(values: pa.Array | pa.ChunkedArray) -> pa.Array:
         raise UsageError(f"A value of the type {type_} has no text that Hudi could use as a key.")
     text = values.cast(pa.string())
     return pc.replace_substring(text, ".E", "E") if types.is_decimal(type_) else text
+
+
+def named_key(names: Sequence[str], parts: Sequence[pa.Array | pa.ChunkedArray]) -> pa.Array:
+    """Record keys of the form `a:1,b:2`."""
+    texts = [java_text(part).fill_null("__null__") for part in parts]
+    named = [
+        pc.binary_join_element_wise(name, pc.if_else(pc.equal(text, ""), "__empty__", text), ":")
+        for name, text in zip(names, texts, strict=True)
+    ]
+    return pc.binary_join_element_wise(*named, ",")
 
 
 def java_hash(texts: pa.Array | pa.ChunkedArray) -> np.ndarray:

@@ -50,7 +50,7 @@ def decode_records(
     for chunk in chunks or [pa.array([], pa.binary())]:
         _, offsets, data = (binary := chunk.cast(pa.binary())).buffers()
         bounds = np.frombuffer(offsets, np.int32, len(binary) + 1, 4 * binary.offset) if len(binary) else 0
-        tables.append(_decode(plan, data or pa.py_buffer(b""), bounds, len(binary)))
+        tables.append(_decode(plan, data if data and len(binary) else pa.py_buffer(b""), bounds, len(binary)))
     return tables[0] if len(tables) == 1 else pa.concat_tables(tables)
 
 

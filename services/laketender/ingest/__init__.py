@@ -1,0 +1,1 @@
+"""Writing rows: creating a table, the write operations, and the streamer."""

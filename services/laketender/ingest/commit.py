@@ -1,0 +1,89 @@
+"""One attempt at a write: route the rows, write each file group's file, and commit."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from laketender.ingest.change_logs import write_change_log
+from laketender.ingest.conflicts import check_clustering, check_conflicts, drop_dead_clustering
+from laketender.ingest.effects import index_changes
+from laketender.ingest.group_files import intent, write_base, write_log
+from laketender.ingest.policy import WritePolicy
+from laketender.ingest.routing import WritePlan, plan_write
+from laketender.ingest.target import Target
+from laketender.metadata.updates import IndexChanges
+from laketender.settings import Run
+from laketender.table.commit_metadata import CommitMetadata, WriteStat, encode_commit
+from laketender.table.instant import Action
+from laketender.table.partitions import open_partition
+from laketender.table.timeline import Timeline
+from laketender.transaction.begin import begin_write
+from laketender.transaction.transaction import Transaction, Validator
+
+
+@dataclass(frozen=True)
+class Written:
+    plan: WritePlan
+    time: str | None = None
+    """None if there was nothing to commit, and in a dry run."""
+    stats: tuple[WriteStat, ...] = ()
+
+
+def commit_batch(
+    target: Target,
+    batch: pa.Table,
+    policy: WritePolicy,
+    run: Run,
+    extra: Mapping[str, str],
+    validators: Iterable[Validator] = (),
+) -> Written:
+    """With `extra` metadata to record, even a batch that changes no row is committed."""
+    table, plan = target.table, plan_write(target, batch, policy)
+    check_clustering(table, plan, target.timeline)
+    if run.dry_run or not (plan.writes or extra):
+        return Written(plan)
+    drop_dead_clustering(table, plan, target.timeline)
+    action = Action.DELTA_COMMIT if table.properties.is_merge_on_read else Action.COMMIT
+    with begin_write(table, action) as transaction:
+        if _data_instants(transaction.timeline) != _data_instants(target.timeline):
+            target = replace(target, timeline=transaction.timeline)
+            plan = plan_write(target, batch, policy)
+        commit = CommitMetadata(policy.operation.recorded_as, extra={**extra, "schema": target.schema.text})
+        stats, changes = write_files(target, plan, transaction, commit, run)
+        validators = [partial(check_conflicts, target, plan, transaction.time), *validators]
+        transaction.commit(replace(commit, stats=stats), changes, validators)
+    return Written(plan, transaction.time, stats)
+
+
+def write_files(
+    target: Target, plan: WritePlan, transaction: Transaction, commit: CommitMetadata, run: Run
+) -> tuple[tuple[WriteStat, ...], IndexChanges | None]:
+    table, groups = target.table, plan.view.groups
+    intents = tuple(intent(write, groups.get(write.group)) for write in plan.writes)
+    transaction.go_inflight(encode_commit(replace(commit, stats=intents), table.layout))
+    for partition in {write.partition for write in plan.writes} - {partition for partition, _ in groups}:
+        open_partition(table.storage, partition, transaction.time)
+    meta_fields = table.properties.has_meta_fields
+    stamped = [write.stamped(transaction.time, task, meta_fields) for task, write in enumerate(plan.writes)]
+
+    def write_group(task: int) -> WriteStat:
+        write, changes = plan.writes[task], stamped[task]
+        if not write.rewrites:
+            return write_log(target, transaction, groups[write.group], intents[task], changes)
+        stat = write_base(target, transaction, write, intents[task], changes)
+        logs_changes = target.keeps_change_logs and write.current is not None
+        return write_change_log(target, transaction, write, stat, changes) if logs_changes else stat
+
+    stats = []
+    with ThreadPoolExecutor(run.threads) as pool:
+        for stat in pool.map(write_group, range(len(intents))):
+            stats.append(stat)
+            run.progress(len(stats), len(intents))
+    return tuple(stats), index_changes(target, plan.writes, stamped, stats)
+
+
+def _data_instants(timeline: Timeline) -> set[tuple[str, bool]]:
+    return {(instant.time, instant.is_completed) for instant in timeline if instant.action.writes_data}

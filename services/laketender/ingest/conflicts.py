@@ -1,0 +1,109 @@
+"""Optimistic concurrency: what, having happened since a write read the table, keeps it from committing."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from laketender.errors import BlockedError, ConflictError
+from laketender.ingest.buckets import bucket_of
+from laketender.ingest.policy import Index
+from laketender.ingest.routing import WritePlan
+from laketender.ingest.target import Target
+from laketender.table.commit_metadata import CommitMetadata, WriteStat
+from laketender.table.files import GroupKey
+from laketender.table.instant import Action, Instant
+from laketender.table.meta_columns import RECORD_KEY
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+from laketender.transaction.heartbeat import liveness
+from laketender.transaction.rollback import roll_back
+
+_COMPACTIONS = (Action.COMPACTION, Action.LOG_COMPACTION)
+
+
+def check_conflicts(target: Target, plan: WritePlan, time: str, timeline: Timeline) -> None:
+    """`timeline` is the one under the commit's lock."""
+    check_clustering(target.table, plan, timeline)
+    if table_schema(timeline, target.table.properties) not in (None, target.schema_found, target.schema):
+        raise _lost("Another writer", "changed the schema")
+    for instant in timeline:
+        before = target.timeline.find(instant.time, instant.action)
+        if instant.action in _COMPACTIONS and before is None:
+            _check_compaction(target, plan, timeline, instant)
+        if instant.is_completed and instant.action.writes_data and not target.timeline.commit_at(instant.time):
+            _check_commit(target, plan, time, instant, timeline.commit_metadata(instant))
+    for restore in timeline.completed(Action.RESTORE):
+        if not target.timeline.find(restore.time, Action.RESTORE):
+            raise _lost(restore, "took the table back")
+
+
+def clustering_in_the_way(plan: WritePlan, timeline: Timeline) -> list[Instant]:
+    groups, pending = {write.group for write in plan.writes}, timeline.pending(Action.CLUSTERING)
+    return [each for each in pending if groups.intersection(timeline.clustering_plan(each).file_groups)]
+
+
+def check_clustering(table: Table, plan: WritePlan, timeline: Timeline) -> None:
+    """A clustering that we run gives way to a write. One that Hudi runs would commit without it."""
+    for instant in clustering_in_the_way(plan, timeline):
+        if liveness(table, instant, timeline=timeline).owner is None:
+            raise BlockedError(
+                f"Clustering {instant.time} is to replace a file group that these rows change, and would lose them. "
+                "Let it finish, or finish it with `laketender cluster`, and write again.",
+                instant.time,
+            )
+
+
+def drop_dead_clustering(table: Table, plan: WritePlan, timeline: Timeline) -> None:
+    """With its runner gone, Hudi might be the one to take the plan up."""
+    for instant in clustering_in_the_way(plan, timeline):
+        if not liveness(table, instant, timeline=timeline).alive:
+            roll_back(table, instant, drop_plan=True)
+
+
+def _check_compaction(target: Target, plan: WritePlan, timeline: Timeline, compaction: Instant) -> None:
+    """A log that is placed by its commit's completion follows the compaction; any other file would be hidden by it."""
+    exposed = {w.group for w in plan.writes if w.rewrites or not target.table.layout.logs_name_their_commit}
+    if exposed and exposed.intersection(each.group for each in timeline.compaction_plan(compaction).operations):
+        raise _lost(compaction, "was planned over the same file group")
+
+
+def _check_commit(target: Target, plan: WritePlan, time: str, other: Instant, commit: CommitMetadata) -> None:
+    groups = {write.group for write in plan.writes}
+    same_partition = {partition for partition, _ in groups} & {partition for partition, _ in commit.file_groups}
+    # Partition ranges apply in requested order, so that of a later write, if it is tight, would erase ours.
+    if other.time > time and same_partition and "partition_stats" in target.table.properties.indexes:
+        raise _lost(other, "overtook this write in its partition")
+    if other.action in _COMPACTIONS:
+        return
+    if set(_places(target, groups)) & set(_places(target, set(commit.file_groups))):
+        raise _lost(other, "wrote to the same file group")
+    if commit.operation.startswith(("INSERT_OVERWRITE", "DELETE_PARTITION")) and same_partition:
+        raise _lost(other, "replaced the same partition")
+    if commit.operation != "CLUSTER" and any(_adds_same_key(target, plan, stat) for stat in commit.stats):
+        raise _lost(other, "inserted one of the same keys")
+
+
+def _places(target: Target, groups: set[GroupKey]) -> Iterator[tuple[str, str | int | None]]:
+    """Two writers that open one bucket give it different ids."""
+    in_buckets = target.index.kind is Index.BUCKET
+    return ((partition, bucket_of(file_id) if in_buckets else file_id) for partition, file_id in groups)
+
+
+def _adds_same_key(target: Target, plan: WritePlan, stat: WriteStat) -> bool:
+    """Hudi does not check this, and doubles a key that two writers insert at once."""
+    near = [
+        w.inserts for w in plan.writes if len(w.inserts) and (target.index.is_global or w.partition == stat.partition)
+    ]
+    if not (near and stat.inserts and stat.path.endswith(".parquet")):
+        return False
+    with target.table.storage.reading(stat.path) as file:
+        theirs = pq.ParquetFile(file).read([RECORD_KEY])[RECORD_KEY]
+    ours = pa.concat_arrays([chunk for rows in near for chunk in rows[RECORD_KEY].chunks])
+    return bool(pc.any(pc.is_in(theirs, ours)).as_py())
+
+
+def _lost(winner: Instant | str, deed: str) -> ConflictError:
+    return ConflictError(f"{str(winner).capitalize()} {deed} meanwhile, so nothing was committed. Write again.")

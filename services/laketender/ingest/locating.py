@@ -1,0 +1,119 @@
+"""Finding the file group that holds each row's key."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from laketender.errors import RefusedError
+from laketender.formats.avro.encode import whole
+from laketender.formats.parquet.footer import read_footer
+from laketender.ingest.buckets import bucket_file_ids
+from laketender.ingest.grouping import split
+from laketender.ingest.policy import Index
+from laketender.ingest.target import Target
+from laketender.metadata.reader import IndexReader
+from laketender.metadata.record_index import locate
+from laketender.table.base_keys import KeySummary
+from laketender.table.bucket_signs import has_buckets
+from laketender.table.files import FileSlice
+from laketender.table.meta_columns import PARTITION_PATH, RECORD_KEY
+from laketender.table.table import Table
+from laketender.table.view import TableView, load_view
+
+HOME_PARTITION = "home partition"
+HOME_FILE_ID = "home file id"
+"""Columns whose names no table can have. They are null for a new key."""
+
+_FOUND = pa.schema({"key": pa.string(), "partition": pa.string(), "file_id": pa.string()})
+
+
+def with_homes(target: Target, rows: pa.Table, look_up: bool) -> tuple[TableView, pa.Table]:
+    """The rows with their homes, and a view of each partition concerned. Without `look_up`, keys are taken as new."""
+    index, found = target.index, _FOUND.empty_table()
+    partitions = set(rows[PARTITION_PATH].unique().drop_null().to_pylist())
+    if index.kind is Index.RECORD and (reader := IndexReader.of(target.table, target.timeline)):
+        found = locate(reader, whole(rows[RECORD_KEY]), None if index.is_global else whole(rows[PARTITION_PATH]))
+        partitions.update(found["partition"].unique().to_pylist())
+    scans = look_up and index.kind in (Index.SIMPLE, Index.BLOOM)
+    view = load_view(target.timeline, None if scans and index.is_global else partitions)
+    if index.kind is Index.BUCKET:
+        return view, _homed(rows, rows[PARTITION_PATH], bucket_file_ids(target, view, rows))
+    _refuse_unstated_buckets(target.table, view)
+    if scans:
+        found = pa.concat_tables([found, *_scan(target, view, rows)])
+    # Hudi leaves the entries of an overwritten partition in the record index.
+    live = pa.array([f"{group.partition}/{group.file_id}" for group in view.live_groups], pa.string())
+    found = found.filter(pc.is_in(_joined(found["partition"], found["file_id"]), live))
+    if index.is_global:
+        places = pc.index_in(rows[RECORD_KEY], whole(found["key"]))
+    else:
+        places = pc.index_in(
+            _joined(rows[PARTITION_PATH], rows[RECORD_KEY], "\0"), _joined(found["partition"], found["key"], "\0")
+        )
+    return view, _homed(rows, found["partition"].take(places), found["file_id"].take(places))
+
+
+def _homed(rows: pa.Table, partitions: pa.Array, file_ids: pa.Array) -> pa.Table:
+    return rows.append_column(HOME_PARTITION, partitions).append_column(HOME_FILE_ID, file_ids)
+
+
+def _joined(first: pa.ChunkedArray, second: pa.ChunkedArray, between: str = "/") -> pa.Array:
+    return whole(pc.binary_join_element_wise(first, second, between))
+
+
+def _refuse_unstated_buckets(table: Table, view: TableView) -> None:
+    if has_buckets(table, [group.file_id for group in view.live_groups]):
+        raise RefusedError(
+            "The table's file groups are buckets, whose number it does not record. Set hoodie.index.type=BUCKET, "
+            "hoodie.bucket.index.num.buckets and hoodie.bucket.index.hash.field as its writer has them.",
+            "bucket index",
+        )
+
+
+def _scan(target: Target, view: TableView, rows: pa.Table) -> Iterator[pa.Table]:
+    if target.index.is_global:
+        yield from _search(target, view.current_slices, whole(rows[RECORD_KEY]))
+        return
+    for (partition,), wanted in split(rows.select([RECORD_KEY, PARTITION_PATH]), PARTITION_PATH):
+        slices = [each for each in view.current_slices if each.partition == partition]
+        yield from _search(target, slices, whole(wanted[RECORD_KEY]))
+
+
+def _search(target: Target, slices: Iterable[FileSlice], keys: pa.Array) -> Iterator[pa.Table]:
+    """Within a partition Hudi goes by base files, even for a key that a log deleted: elsewhere it would be doubled.
+
+    Across partitions such a key may have moved, so only a live row counts.
+    """
+    index, logged = target.index, []
+    for file_slice in slices:
+        held = _in_base_file(target, file_slice, keys) if file_slice.base and len(keys) else keys[:0]
+        if index.is_global and file_slice.logs and len(held):
+            held = whole(target.stored(file_slice, held)[RECORD_KEY])
+        if file_slice.logs and (index.kind is Index.SIMPLE or not file_slice.base):
+            logged.append(file_slice)
+        if len(held):
+            keys = keys.filter(pc.invert(pc.is_in(keys, held)))
+            yield _found(file_slice, held)
+    for file_slice in logged if len(keys) else ():
+        yield _found(file_slice, target.stored(file_slice, keys)[RECORD_KEY])
+
+
+def _found(file_slice: FileSlice, keys: pa.Array) -> pa.Table:
+    columns = [keys, pa.repeat(file_slice.partition, len(keys)), pa.repeat(file_slice.file_id, len(keys))]
+    return pa.table(columns, schema=_FOUND)
+
+
+def _in_base_file(target: Target, file_slice: FileSlice, keys: pa.Array) -> pa.Array:
+    assert file_slice.base
+    with target.table.storage.reading(file_slice.base.path) as file:
+        if target.index.kind is Index.BLOOM and (summary := KeySummary.read(read_footer(file).key_values)):
+            keys = keys.filter(summary.filter.might_contain(keys))
+            if not len(keys):
+                return keys
+        if target.table.properties.has_meta_fields:
+            stored = pq.ParquetFile(file).read([RECORD_KEY])[RECORD_KEY]
+        else:
+            stored = target.generator.keys(pq.ParquetFile(file).read(list(target.generator.key_fields)))
+    return whole(stored.filter(pc.is_in(stored, keys))).cast(pa.string())

@@ -1,0 +1,102 @@
+"""The write operations. Each call is one commit, which readers see whole or not at all."""
+
+import random
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import pyarrow as pa
+
+from laketender.errors import ConflictError
+from laketender.formats.avro.arrow import from_arrow
+from laketender.ingest.batch import keyed_rows, typed_rows
+from laketender.ingest.columns import as_arrow
+from laketender.ingest.commit import Written, commit_batch
+from laketender.ingest.index_choice import index_of
+from laketender.ingest.policy import Operation, WritePolicy
+from laketender.ingest.served import check_writable
+from laketender.ingest.stored_keys import key_generator
+from laketender.ingest.target import Target
+from laketender.merge.rules import merge_rules
+from laketender.outcome import Done, NothingDue, Outcome, outcome_of
+from laketender.settings import DEFAULT_RUN, MB, Run
+from laketender.table.properties import read_properties
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+from laketender.transaction.served import check_served
+
+T = TypeVar("T")
+DEFAULT_POLICY = WritePolicy()
+
+
+def write(table: Table, rows: Any, policy: WritePolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN) -> Outcome:
+    """`rows` is anything Arrow takes: a table, a batch, a stream, or a pandas or polars frame."""
+    given = as_arrow(rows)
+    if not len(given):
+        return NothingDue("There are no rows to write.")
+
+    def attempt() -> Written:
+        target, typed = aim(table, given, policy, run)
+        return commit_batch(target, keyed_rows(target, typed, policy.operation), policy, run, {})
+
+    return outcome_of(lambda: _outcome(until_unopposed(attempt, policy.retries), len(given), run))
+
+
+def _operation(operation: Operation, table: Table, rows: Any, run: Run = DEFAULT_RUN) -> Outcome:
+    return write(table, rows, WritePolicy(operation), run)
+
+
+upsert = partial(_operation, Operation.UPSERT)
+insert = partial(_operation, Operation.INSERT)
+bulk_insert = partial(_operation, Operation.BULK_INSERT)
+merge = partial(_operation, Operation.MERGE)
+delete = partial(_operation, Operation.DELETE)
+
+
+def aim(table: Table, rows: pa.Table, policy: WritePolicy, run: Run) -> tuple[Target, pa.Table]:
+    """The table as it is now, if it can be written to, and the rows in its types."""
+    table.properties, timeline = read_properties(table.storage), table.timeline()
+    check_served(table, timeline)
+    merge_rules(table)
+    schema = table_schema(timeline, table.properties) or from_arrow(rows.schema, table.properties.name)
+    check_writable(table, schema, policy.operation)
+    generator = key_generator(table, timeline, schema)
+    grown, rows = typed_rows(table, schema, rows, policy)
+    return Target(table, timeline, schema, grown, generator, index_of(table), run.memory_mb * MB // run.threads), rows
+
+
+def until_unopposed(attempt: Callable[[], T], retries: int) -> T:
+    for tried in range(retries):
+        try:
+            return attempt()
+        except ConflictError:
+            time.sleep(random.uniform(0, 0.1 * 2 ** min(tried, 6)))
+    return attempt()
+
+
+def figures_of(written: Written, given: int) -> dict[str, int]:
+    plan = written.plan
+    return {
+        "rows": given,
+        "inserts": sum(len(each.inserts) for each in plan.writes) - plan.moves,
+        "updates": sum(len(each.updates) for each in plan.writes) + plan.moves,
+        "deletes": sum(len(each.deletes) for each in plan.writes) - plan.moves,
+        "unmatched": len(plan.unmatched),
+        "files": len(plan.writes),
+        "bytes": sum(stat.size for stat in written.stats),
+    }
+
+
+def summary(figures: dict[str, int], dry_run: bool) -> str:
+    counts = ", ".join(f"{name}: {figures[name]:,}" for name in ("inserts", "updates", "deletes") if figures[name])
+    missed = f" Keys that the table does not hold: {figures['unmatched']:,}." if figures["unmatched"] else ""
+    if not counts:
+        return f"No row of the table changes.{missed}"
+    return f"{'Would write' if dry_run else 'Wrote'} {figures['rows']:,} rows ({counts}).{missed}"
+
+
+def _outcome(written: Written, given: int, run: Run) -> Outcome:
+    figures = figures_of(written, given)
+    message = summary(figures, run.dry_run)
+    return Done(message, written.time, figures) if written.plan.writes else NothingDue(message)

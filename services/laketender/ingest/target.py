@@ -1,0 +1,57 @@
+"""The table as one write sees it: its schema, keys, index and stored rows at one listing of the timeline."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyarrow as pa
+
+from laketender.formats.avro.schema import Schema
+from laketender.ingest.index_choice import IndexChoice
+from laketender.ingest.keys import KeyGenerator
+from laketender.merge.changes import Changes
+from laketender.merge.merger import Merger
+from laketender.table.files import FileSlice
+from laketender.table.meta_columns import RECORD_KEY
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Target:
+    table: Table
+    timeline: Timeline
+    schema_found: Schema
+    schema: Schema
+    """With whatever this write adds or widens."""
+    generator: KeyGenerator
+    index: IndexChoice
+    memory_bytes: int
+
+    @cached_property
+    def merger(self) -> Merger:
+        return Merger.of(self.table, self.timeline, self.schema, self.memory_bytes)
+
+    @property
+    def keeps_change_logs(self) -> bool:
+        return self.table.properties.flag("hoodie.table.cdc.enabled")
+
+    @property
+    def ordering_fields(self) -> tuple[str, ...]:
+        return ordering_fields(self.table, self.schema)
+
+    def stored(
+        self, file_slice: FileSlice, keys: pa.Array, columns: Collection[str] = (), changes: Sequence[Changes] = ()
+    ) -> pa.Table:
+        """The record key and these columns of those keys that are live in the slice, after the `changes` if any."""
+        has_keys = self.table.properties.has_meta_fields
+        needed = (*columns, *(() if has_keys else self.generator.key_fields))
+        names = list(dict.fromkeys([RECORD_KEY, *(name.partition(".")[0] for name in needed)]))
+        empty = self.merger.arrow_schema.empty_table().select(names)
+        rows = pa.concat_tables([*self.merger.open(file_slice, names, keys, changes).batches()] or [empty])
+        return rows if has_keys else rows.set_column(0, RECORD_KEY, self.generator.keys(rows))
+
+
+def ordering_fields(table: Table, schema: Schema) -> tuple[str, ...]:
+    """Hudi 0.15 records `ts` for a table that was given no ordering field, whether it has that column or not."""
+    return tuple(name for name in table.properties.ordering_fields if name.partition(".")[0] in schema.names)
