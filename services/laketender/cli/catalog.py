@@ -25,6 +25,7 @@ COMMANDS = {
     "doctor": Command(LOOK, "Say what is wrong, why, and how to mend it.", "doctor:doctor"),
     "timeline": Command(LOOK, "List a table's instants.", "timeline:timeline"),
     "verify": Command(LOOK, "Check that storage, timeline and every index agree.", "verify:verify"),
+    "metrics": Command(LOOK, "Print or serve the figures for Prometheus.", "metrics:metrics"),
     "compact": Command(TEND, "Merge logs into base files.", "compact:compact"),
     "clean": Command(TEND, "Delete file versions that are past retention.", "upkeep:clean"),
     "cluster": Command(TEND, "Pack small files, and sort them.", "upkeep:cluster"),
@@ -35,6 +36,9 @@ COMMANDS = {
     "restore": Command(TEND, "Take a table back to a savepoint.", "savepoints:restore"),
     "pause": Command(TEND, "Stop tending a table for a while.", "pauses:pause"),
     "resume": Command(TEND, "End a pause early.", "pauses:resume"),
+    "ingest": Command(DATA, "Write rows from files, Kafka or a database.", "ingest:ingest"),
+    "query": Command(DATA, "Read rows, onto the screen or into a file.", "query:query"),
+    "lookup": Command(DATA, "Find rows by their keys.", "query:lookup"),
 }
 
 

@@ -9,6 +9,7 @@ import typer
 
 from laketender.config.loading import find_config
 from laketender.config.model import Config, TableConfig
+from laketender.errors import UsageError
 from laketender.storage.locks.protocol import LockSettings, Provider
 
 T = TypeVar("T")
@@ -21,6 +22,7 @@ ConfigPath = Annotated[
     typer.Option("--config", metavar="FILE", help="By default $LAKETENDER_CONFIG, or else ./laketender.yaml."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and write nothing.")]
+SampleLookups = Annotated[bool, typer.Option("--sample-lookups", help="Also time a few lookups by key.")]
 Partitions = Annotated[
     list[str] | None, typer.Option("--partition", metavar="PATH", help="Plan within this partition; repeat for more.")
 ]
@@ -46,6 +48,11 @@ class Fleet:
     @cached_property
     def config(self) -> Config:
         return find_config(self.config_path)
+
+    def require_tables(self) -> None:
+        if not self.config.tables:
+            missing = f"{self.config.path} lists no tables" if self.config.path else "There is no laketender.yaml here"
+            raise UsageError(f"{missing}. Find tables with `laketender init FOLDER`, or name a file with --config.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import typer
@@ -25,21 +26,25 @@ Work = Callable[[Table, Run], Outcome]
 def run_job(
     job: Job, service: str, work: Work, partitions: Sequence[str] | None = None, instant: str | None = None
 ) -> NoReturn:
-    """`service` names the work in the run history. One of `Service` also brings its resources."""
-    began = time.time()
-    new_run = job.entry.service(service).run if isinstance(service, Service) else Run
+    """Run work on a table that exists."""
     chosen = tuple(partition.strip("/") for partition in partitions) if partitions else None
-    fields = given(threads=job.threads, memory_mb=job.memory_mb, partitions=chosen, instant=instant)
 
-    def attempt() -> Outcome:
+    def on_table(run: Run) -> Outcome:
         table = job.entry.open()
         require_lock(job)
         _check_partitions(table, chosen or ())
-        with progress_bar(f"{job.name}: {service.replace('_', ' ')}") as progress:
-            run = new_run(by_hand=True, dry_run=job.dry_run, take_over=job.take_over, progress=progress, **fields)
-            return metered(table.storage.usage, lambda: work(table, run))
+        return metered(table.storage.usage, lambda: work(table, replace(run, partitions=chosen, instant=instant)))
 
-    outcome = outcome_of(attempt)
+    run_to_the_end(job, service, on_table)
+
+
+def run_to_the_end(job: Job, service: str, work: Callable[[Run], Outcome]) -> NoReturn:
+    """`service` names the work in the run history. One of `Service` also brings its resources."""
+    began, resources = time.time(), given(threads=job.threads, memory_mb=job.memory_mb)
+    new_run = job.entry.service(service).run if isinstance(service, Service) else Run
+    with progress_bar(f"{job.name}: {service.replace('_', ' ')}") as progress:
+        run = new_run(by_hand=True, dry_run=job.dry_run, take_over=job.take_over, progress=progress, **resources)
+        outcome = outcome_of(lambda: work(run))
     if job.entry.name and not job.dry_run:
         _record(job, service, outcome, began)
     finish(job, outcome, dry_run=job.dry_run)

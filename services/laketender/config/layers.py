@@ -20,8 +20,6 @@ _SECTIONS = (TABLE, LOCK, *Service)
 _PATH = Setting("path", str, False, None, "The table's folder or URI.", ())
 # Hudi has hundreds of keys, many of them alike, so only a slip of a letter or two counts as a misspelling.
 _HOODIE_KEY_LIKENESS = 0.96
-METADATA_COMPACTION_OFF = ("hoodie.metadata.compact.max.delta.commits", "1000000")
-"""How a writer is told to leave that service to us. Pasted back, it must not switch ours off as well."""
 
 
 @dataclass(frozen=True)
@@ -88,8 +86,6 @@ def _section_entries(section: str, node: Node) -> Iterator[tuple[str, str, Given
 
 
 def _hoodie_entries(key: str, node: Node) -> Iterator[tuple[str, str, Given]]:
-    if (key, node.text() if not node.is_empty else "") == METADATA_COMPACTION_OFF:
-        return
     if key in _hoodie_keys():
         yield from ((section, setting.name, _given(setting, node)) for section, setting in _hoodie_keys()[key])
     elif meant := closest(key, _hoodie_keys(), _HOODIE_KEY_LIKENESS):

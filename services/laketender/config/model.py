@@ -80,7 +80,7 @@ class Config:
         if name_or_path in self.tables:
             return self.tables[name_or_path]
         if self.tables and "/" not in name_or_path and not os.path.exists(name_or_path):
-            hint = did_you_mean(name_or_path, self.tables)
+            hint = did_you_mean(name_or_path, self.tables) or f" For a new folder, write ./{name_or_path}."
             raise UsageError(f"{self.path} lists no table {name_or_path!r}, and no folder has that name.{hint}")
         path = normal_location(name_or_path)
         unlisted = replace(self.defaults, path=path, settings=replace(self.defaults.settings, lock=None))

@@ -25,12 +25,14 @@ class Reading:
         return need(self.health.figures()) if self.health else float("inf")
 
 
-def survey(tables: Mapping[str, Callable[[], Table]], progress: Progress = no_progress) -> list[Reading]:
+def survey(
+    tables: Mapping[str, Callable[[], Table]], progress: Progress = no_progress, sample_lookups: bool = False
+) -> list[Reading]:
     """`tables` opens each by name. The most needy come first, after those that cannot be read."""
 
     def read(name: str) -> Reading:
         try:
-            return Reading(name, measure(tables[name]()))
+            return Reading(name, measure(tables[name](), sample_lookups=sample_lookups))
         except LaketenderError as error:
             return Reading(name, None, str(error))
 

@@ -11,6 +11,10 @@ from laketender.health.model import Health
 from laketender.health.units import counted, figure, label, moment, ratio, size, span
 
 HEADINGS = ("Worst ratio", "Overall", "Plans", "Files", "Small", "Size", "Meta lag", "Last write")
+LEGEND = (
+    "Ratios are log bytes over base bytes. Plans are pending ones, with the oldest one's age. "
+    "Meta lag is the metadata table's delta commits since its last compaction."
+)
 
 
 def summary_cells(health: Health) -> Sequence[str]:
@@ -49,6 +53,8 @@ def health_lines(health: Health) -> Iterator[tuple[str, str]]:
     if health.oldest_write_age_seconds is not None:
         yield "Pending writes", f"{health.pending_writes}, the oldest {span(health.oldest_write_age_seconds)} old"
     yield from _write_lines(health)
+    if health.lookup_seconds is not None:
+        yield "Lookup by key", span(health.lookup_seconds)
     yield "Timeline", counted(health.active_instants, "active instant")
     yield "Metadata table", _metadata(health)
     held_for = "" if health.lock_age_seconds is None else f", {span(health.lock_age_seconds)} old"

@@ -19,7 +19,8 @@ from laketender.table.view import TableView
 SMALL_FILE_BYTES = 100 * MB
 
 
-def measure(table: Table, view: TableView | None = None) -> Health:
+def measure(table: Table, view: TableView | None = None, *, sample_lookups: bool = False) -> Health:
+    """All but the sampled lookups comes from listings and timeline files."""
     view = view or table.view(tolerant=True)
     timeline, slices, now = view.timeline, view.current_slices, time.time()
 
@@ -71,6 +72,7 @@ def measure(table: Table, view: TableView | None = None) -> Health:
         commit_p50_seconds=percentile(latencies, 50),
         commit_p95_seconds=percentile(latencies, 95),
         commit_p99_seconds=percentile(latencies, 99),
+        lookup_seconds=_lookup_seconds(table, view) if sample_lookups else None,
         active_instants=len(timeline.instants),
         metadata_instants=len(metadata.timeline.instants) if metadata else None,
         metadata_delta_commits=_delta_commits(metadata.timeline) if metadata else None,
@@ -86,6 +88,13 @@ def lock_holder(table: Table) -> Holder | None:
         return lock_for(table.storage, table.properties.name, table.settings.lock or LockSettings()).holder()
     except LaketenderError as error:
         return Holder(f"unknown: {error}", None) if table.settings.lock else None
+
+
+def _lookup_seconds(table: Table, view: TableView) -> float | None:
+    # Only this figure needs Arrow, whose import takes longer than all the others do.
+    from laketender.health.lookups import lookup_seconds
+
+    return lookup_seconds(table, view)
 
 
 def _metadata_view(table: Table) -> TableView | None:

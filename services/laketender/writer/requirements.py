@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from laketender.config.fields import settings_of
-from laketender.config.layers import METADATA_COMPACTION_OFF
 from laketender.config.model import TableConfig
 from laketender.config.services import Service
 from laketender.errors import UsageError
@@ -177,10 +176,8 @@ def _clustering(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Re
 
 def _metadata_compaction(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
     why = "Leave the metadata table's compaction to Laketender; it has no switch, only this count."
-    key, never = METADATA_COMPACTION_OFF
-    yield Requirement(
-        "metadata.compaction.delta_commits" if engine is Engine.FLINK else key, never, why, "10", for_safety=False
-    )
+    key = "metadata.compaction.delta_commits" if engine is Engine.FLINK else "hoodie.metadata.compact.max.delta.commits"
+    yield Requirement(key, "1000000", why, "10", for_safety=False)
 
 
 def _archival(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:

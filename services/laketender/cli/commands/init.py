@@ -9,6 +9,7 @@ import typer
 from laketender.cli.options import AsJson, ConfigPath, DryRun, Lock, Timezone, Writer
 from laketender.cli.output import complain, print_json, say
 from laketender.cli.progress import progress_bar
+from laketender.cli.saving import saving
 from laketender.cli.screen import print_rows
 from laketender.config.loading import VARIABLE
 from laketender.config.model import FILE_NAME
@@ -51,7 +52,8 @@ def init(
     racing = {table.name for table in search.tables if lock not in (None, Provider.NONE) and _races(table, writer)}
     text = starter_config(paths, racing, lock, writer, timezone, observe_only)
     if not dry_run:
-        _save(file, text)
+        with saving(file) as draft:
+            draft.write_text(text, encoding="utf-8")
     if as_json:
         print_json({"outcome": "done", "config": str(file), "dry_run": dry_run, "tables": paths})
     elif dry_run:
@@ -84,13 +86,6 @@ def _dialect(table: FoundTable, writer: str | None, layout: Layout) -> Dialect:
         return dialect_of(writer, layout)
     except UsageError as error:
         raise UsageError(f"{table.name}: {error}") from error
-
-
-def _save(file: Path, text: str) -> None:
-    try:
-        file.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"Cannot write {file}: {error.strerror}. Choose another place with --config.") from error
 
 
 def _row(table: FoundTable) -> tuple[str, ...]:
