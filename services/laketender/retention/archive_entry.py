@@ -76,7 +76,7 @@ _FIELDS: dict[Action, tuple[str | None, ...]] = {
 def entry_of(instant: Instant, state: State, content: bytes, layout: Layout) -> Record:
     action = layout.clustering_action if instant.action is Action.CLUSTERING else instant.action
     action = action.completes_as if state is State.COMPLETED else action
-    entry: Record = {"commitTime": instant.time, "actionType": action.value, "actionState": state.name, "version": 1}
+    entry: Record = {"commitTime": instant.time, "actionType": action.value, "actionState": state.name}
     field = _FIELDS[action][state - State.REQUESTED]
     # Hudi gives the empty earlier states of a write an empty record, which its own tools expect.
     if field is None or not (content or field == "hoodieCommitMetadata"):
@@ -97,4 +97,4 @@ def _value(content: bytes) -> Any:
     except (ValueError, TypeError) as error:
         raise DamagedError(f"its file is neither Avro nor JSON ({error})") from error
     operation = "COMPACT" if commit.get("compacted") else commit.get("operationType", "UNKNOWN")
-    return {**commit, "operationType": operation, "version": 1}
+    return {**commit, "operationType": operation}

@@ -60,7 +60,7 @@ def append_to_history(table: Table, instants: Sequence[Instant], contents: Mappi
     files = list(manifest.files)
     if new := [one for one in instants if (one.time, one.action.completes_as) not in known]:
         zone = None if all(one.completion_time for one in new) else table.zone(table.timeline())
-        rows = pa.Table.from_pylist([_row(one, contents, zone) for one in new], _SCHEMA)
+        rows = pa.RecordBatch.from_pylist([_row(one, contents, zone) for one in new], _SCHEMA)
         files = _merged(table, [*files, _write(table, new[0].time, new[-1].time, 0, [rows])])
     _publish(table, Manifest(manifest.version + bool(new), tuple(files)), is_new=bool(new))
 
@@ -92,13 +92,13 @@ def _row(instant: Instant, contents: Mapping[str, bytes], zone: tzinfo | None) -
     }
 
 
-def _write(table: Table, first: str, last: str, level: int, pieces: Iterable[pa.Table]) -> HistoryFile:
+def _write(table: Table, first: str, last: str, level: int, pieces: Iterable[pa.RecordBatch]) -> HistoryFile:
     sink = pa.BufferOutputStream()
     options = {"compression": "gzip", "compression_level": 6, "use_dictionary": False, "store_schema": False}
     with pq.ParquetWriter(sink, _SCHEMA, write_statistics=list(_TEXTS), **options) as writer:
         writer.add_key_value_metadata({"parquet.avro.schema": json.dumps(_AVRO_SCHEMA), "writer.model.name": "avro"})
         for rows in pieces:
-            writer.write_table(rows.select(_SCHEMA.names).cast(_SCHEMA))
+            writer.write_batch(rows.select(_SCHEMA.names).cast(_SCHEMA))
     content = sink.getvalue().to_pybytes()
     file = HistoryFile(f"{first}_{last}_{level}.parquet", len(content))
     table.storage.put(f"{table.layout.archive_folder}/{file.name}", content)

@@ -5,13 +5,15 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING
 
 from laketender.errors import DamagedError
 from laketender.storage.store import Storage
 from laketender.table.layout import Layout
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
 
 VERSION_FILE = "_version_"
 ROWS_PER_PIECE = 100
@@ -66,20 +68,23 @@ def read_manifest(storage: Storage, layout: Layout, version: int | None = None) 
         raise DamagedError(f"{storage.absolute(path)} is not a manifest. Restore it from a copy.") from error
 
 
-def read_history(storage: Storage, layout: Layout, file: HistoryFile, columns: list[str] | None = None) -> pa.Table:
+def read_history(storage: Storage, layout: Layout, file: HistoryFile, columns: list[str] | None = None) -> "pa.Table":
     with _opened(storage, layout, file) as source:
         return source.read(columns, use_threads=False)
 
 
-def history_pieces(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator[pa.Table]:
+def history_pieces(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator["pa.RecordBatch"]:
     """The same rows, a few at a time: one instant's metadata can be megabytes."""
     with _opened(storage, layout, file) as source:
-        for batch in source.iter_batches(ROWS_PER_PIECE, use_threads=False):
-            yield pa.Table.from_batches([batch])
+        yield from source.iter_batches(ROWS_PER_PIECE, use_threads=False)
 
 
 @contextmanager
-def _opened(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator[pq.ParquetFile]:
+def _opened(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator["pq.ParquetFile"]:
+    # Every view imports this module, and few read history: `status` starts sooner without Arrow.
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     path = f"{layout.archive_folder}/{file.name}"
     try:
         with storage.reading(path) as source:
