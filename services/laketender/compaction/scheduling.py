@@ -10,6 +10,7 @@ from laketender.errors import BlockedError
 from laketender.outcome import Done, NothingDue
 from laketender.settings import Run
 from laketender.table.compaction_plan import CompactionPlan, encode_compaction_plan
+from laketender.table.dialect import plans_race_writes
 from laketender.table.files import FileSlice
 from laketender.table.instant import Action, State
 from laketender.table.publishing import publish
@@ -62,19 +63,15 @@ def _written_since(before: Timeline, after: Timeline) -> set[str]:
     return {stat.partition for commit in new for stat in after.commit_metadata(commit).stats}
 
 
-def _plans_race_writes(table: Table) -> bool:
-    return table.dialect.plans_conflict_with_writes or not table.layout.logs_name_their_commit
-
-
 def _refuse_unless_safe(table: Table, timeline: Timeline) -> None:
     refuse_during_restore(timeline)
-    for write in timeline.pending(*WRITES) if _plans_race_writes(table) else ():
+    for write in timeline.pending(*WRITES) if plans_race_writes(table.dialect, table.layout) else ():
         raise _waits_for(table, str(write), write.time)
 
 
 def _refuse_if_a_write_began(table: Table, timeline: Timeline) -> None:
     """Such writers start without the lock."""
-    for write in table.timeline() if _plans_race_writes(table) else ():
+    for write in table.timeline() if plans_race_writes(table.dialect, table.layout) else ():
         if write.action in WRITES and timeline.find(write.time) is None:
             raise _waits_for(table, str(write), write.time)
 
