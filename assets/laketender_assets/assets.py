@@ -1,0 +1,42 @@
+"""An asset for each stage, with a partition for each table. No value passes between them: plans are on the timeline."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import dagster as dg
+
+from laketender_assets.checks import hudi_table_asset, not_blocked_result, not_blocked_spec
+from laketender_assets.compaction import compaction_asset
+from laketender_assets.stages import ASSET_STAGES, COMPACTION, GROUP, TABLES, Stage
+from laketender_assets.step import RESOURCES, step_of
+
+_NOTHING: Any = dg.Nothing
+
+
+def all_assets() -> list[dg.AssetsDefinition]:
+    services = [compaction_asset() if stage is COMPACTION else _asset(stage) for stage in ASSET_STAGES]
+    return [hudi_table_asset(), *services]
+
+
+def _asset(stage: Stage) -> dg.AssetsDefinition:
+    @dg.asset(
+        name=stage.name,
+        description=stage.description,
+        deps=[stage.upstream],
+        dagster_type=_NOTHING,
+        group_name=GROUP,
+        partitions_def=TABLES,
+        check_specs=[not_blocked_spec(stage)],
+        pool=stage.name,
+        op_tags=stage.step_tags,
+        required_resource_keys=RESOURCES,
+    )
+    def service(context: dg.AssetExecutionContext) -> Iterator[dg.Output[None] | dg.AssetCheckResult]:
+        with step_of(context, stage) as step:
+            outcome = step.attempt(lambda: stage.perform(step.entry, step.run))
+            context.log.info(outcome.message)
+            metadata = step.conclude(outcome)
+        yield dg.Output(None, metadata=metadata)
+        yield not_blocked_result(stage, outcome)
+
+    return service

@@ -1,0 +1,97 @@
+"""Checks and observations, table by table. Dagster offers them as previews, so they are kept in this one module."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from laketender.health.measure import measure
+from laketender.outcome import Blocked, Done, Outcome
+from laketender_assets.stages import GROUP, HUDI_TABLE, TABLES, VERIFY, Stage
+from laketender_assets.step import RESOURCES, known, metadata_of, step_of
+
+NOT_BLOCKED = "not_blocked"
+
+
+@contextmanager
+def _preview() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dg.PreviewWarning)
+        warnings.simplefilter("ignore", dg.BetaWarning)
+        yield
+
+
+def not_blocked_spec(stage: Stage) -> dg.AssetCheckSpec:
+    description = "No instant, lock, savepoint, pause or unserved feature holds this service back."
+    with _preview():
+        return dg.AssetCheckSpec(NOT_BLOCKED, asset=stage.key, description=description, partitions_def=TABLES)
+
+
+def not_blocked_result(stage: Stage, outcome: Outcome) -> dg.AssetCheckResult:
+    blocked = isinstance(outcome, Blocked)
+    return dg.AssetCheckResult(
+        asset_key=stage.key,
+        check_name=NOT_BLOCKED,
+        passed=not blocked,
+        severity=dg.AssetCheckSeverity.WARN,
+        description=outcome.message,
+        metadata=metadata_of(outcome) if blocked else {},
+    )
+
+
+def not_blocked_event(stage: Stage, table: str, outcome: Outcome) -> dg.AssetCheckEvaluation:
+    """The same verdict from a sensor, which needs no run to reach it."""
+    result = not_blocked_result(stage, outcome)
+    return dg.AssetCheckEvaluation(
+        stage.key,
+        NOT_BLOCKED,
+        result.passed,
+        result.metadata,
+        severity=result.severity,
+        description=result.description,
+        partition=table,
+    )
+
+
+def hudi_table_asset() -> dg.AssetsDefinition:
+    """Observable, because a job that holds only a check cannot have partitions."""
+    spec = dg.AssetSpec(
+        HUDI_TABLE,
+        description="The tables that your writers fill, a partition for each. Observations show their health.",
+        group_name=GROUP,
+        partitions_def=TABLES,
+    )
+
+    def hudi_table(context: dg.AssetExecutionContext) -> Iterator[dg.ObserveResult]:
+        with step_of(context, VERIFY) as step:
+            figures = step.attempt(lambda: measure(step.entry.open()).figures())
+        yield dg.ObserveResult(metadata=known(figures) if isinstance(figures, dict) else metadata_of(figures))
+
+    with _preview():
+        observable = dg.multi_observable_source_asset(specs=[spec], required_resource_keys=RESOURCES)
+        asset: dg.AssetsDefinition = observable(hudi_table)
+    return asset
+
+
+def verify_check() -> dg.AssetChecksDefinition:
+    def verify(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
+        with step_of(context, VERIFY) as step:
+            outcome = step.attempt(lambda: VERIFY.perform(step.entry, step.run))
+            step.record(outcome)
+        return dg.AssetCheckResult(
+            passed=isinstance(outcome, Done),
+            severity=dg.AssetCheckSeverity.WARN if isinstance(outcome, Blocked) else dg.AssetCheckSeverity.ERROR,
+            description=outcome.message,
+            metadata=metadata_of(outcome),
+        )
+
+    with _preview():
+        return dg.asset_check(
+            asset=HUDI_TABLE,
+            description=VERIFY.description,
+            partitions_def=TABLES,
+            pool=VERIFY.name,
+            op_tags=VERIFY.step_tags,
+            required_resource_keys=RESOURCES,
+        )(verify)

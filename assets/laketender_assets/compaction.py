@@ -1,0 +1,143 @@
+"""The `compaction` asset: one step claims the oldest plan, its file groups fan out in batches, and one step commits.
+
+Dagster's "re-execute from failure" can skip batches that never started and still run the last step. So the commit
+checks its results against the plan, and finished file groups are stored for the next whole run to keep.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import dagster as dg
+from pydantic import TypeAdapter, ValidationError
+
+from laketender.compaction import fan_out
+from laketender.compaction.execution import CompactedGroup
+from laketender.compaction.report import combined
+from laketender.compaction.service import pending_plans
+from laketender.outcome import Done, NothingDue, Outcome
+from laketender.settings import MB
+from laketender.table.files import GroupKey
+from laketender_assets.checks import not_blocked_result, not_blocked_spec
+from laketender_assets.claims import abandoned_claim, label_of
+from laketender_assets.resources import STEP_VALUES
+from laketender_assets.stages import COMPACTION, GROUP, TABLES
+from laketender_assets.step import RESOURCES, Step, step_of
+
+# A step takes a second or two to start, so a batch should hold much more work than that.
+BATCH_BYTES = 1024 * MB
+BATCH_GROUPS = 64
+_ANY_ATTEMPT = ""
+"""Whichever attempt made a result, `fan_out.start` checks it against storage."""
+_STORED = TypeAdapter(CompactedGroup)
+_CHECK = not_blocked_spec(COMPACTION)
+_op = partial(dg.op, pool=COMPACTION.name, tags=COMPACTION.step_tags, required_resource_keys=RESOURCES)
+
+
+@dataclass(frozen=True)
+class Batch:
+    claim: fan_out.Claim
+    groups: tuple[GroupKey, ...]
+
+
+def batches_of(groups: Sequence[tuple[GroupKey, int]]) -> list[tuple[GroupKey, ...]]:
+    """Largest first, so that no long batch starts last."""
+    batches, size = list[list[GroupKey]](), 0
+    for group, group_bytes in sorted(groups, key=lambda sized: -sized[1]):
+        if not batches or len(batches[-1]) == BATCH_GROUPS or size + group_bytes > BATCH_BYTES:
+            batches.append([])
+            size = 0
+        batches[-1].append(group)
+        size += group_bytes
+    return list(map(tuple, batches))
+
+
+@_op(
+    ins={"plan": dg.In(dg.Nothing)},
+    out={"started": dg.Out(io_manager_key=STEP_VALUES), "batches": dg.DynamicOut(io_manager_key=STEP_VALUES)},
+)
+def claim_plan(context: dg.OpExecutionContext) -> Iterator[dg.Output[Any] | dg.DynamicOutput[Batch]]:
+    """Claims the oldest pending plan, and splits its unfinished file groups into batches."""
+    with step_of(context, COMPACTION) as step:
+        started = step.attempt(lambda: _start(step, context.instance))
+    yield dg.Output(started, "started")
+    if isinstance(started, fan_out.Started):
+        context.log.info(f"Plan {started.claim.time}: {len(started.left)} file groups left, {len(started.kept)} kept.")
+        for number, groups in enumerate(batches_of(started.left)):
+            yield dg.DynamicOutput(Batch(started.claim, groups), str(number), "batches")
+
+
+@_op(out=dg.Out(io_manager_key=STEP_VALUES))
+def compact_batch(context: dg.OpExecutionContext, batch: Batch) -> list[CompactedGroup]:
+    """Writes a new base file for each file group of the batch. No reader sees them yet."""
+    with step_of(context, COMPACTION) as step:
+
+        def keep(done: CompactedGroup) -> None:
+            stored = _STORED.dump_python(done, mode="json")
+            step.store.save_file_group(step.entry.name, batch.claim.time, _ANY_ATTEMPT, done.group, stored)
+
+        return fan_out.execute_batch(step.entry.open(), batch.claim, batch.groups, step.run, keep)
+
+
+@_op(out={"result": dg.Out(dg.Nothing), "check": dg.Out(dg.Nothing)})
+def commit_plan(
+    context: dg.OpExecutionContext, started: Any, batches: list[list[CompactedGroup]]
+) -> Iterator[dg.Output[None] | dg.AssetCheckResult]:
+    """Commits, if every file group of the plan has its result."""
+    with step_of(context, COMPACTION) as step:
+        outcome = started
+        if isinstance(started, fan_out.Started):
+            outcome = _finish(step, started.claim, [*started.kept, *(done for batch in batches for done in batch)])
+        context.log.info(outcome.message)
+        metadata = step.conclude(outcome)
+    yield dg.Output(None, "result", metadata)
+    yield not_blocked_result(COMPACTION, outcome)
+
+
+def compaction_asset() -> dg.AssetsDefinition:
+    @dg.graph_asset(
+        description=COMPACTION.description,
+        ins={"plan": dg.AssetIn(COMPACTION.upstream, dagster_type=dg.Nothing)},
+        group_name=GROUP,
+        partitions_def=TABLES,
+        check_specs=[_CHECK],
+    )
+    def compaction(plan: None) -> dict[str, object]:
+        started, batches = claim_plan(plan)
+        result, check = commit_plan(started, batches.map(compact_batch).collect())
+        return {"result": result, _CHECK.get_python_identifier(): check}
+
+    return compaction
+
+
+def _start(step: Step, instance: dg.DagsterInstance) -> fan_out.Started | Outcome:
+    table = step.entry.open()
+    if step.run.dry_run or not table.properties.is_merge_on_read:
+        return COMPACTION.perform(step.entry, step.run)
+    for plan in pending_plans(table, step.run):
+        if claim := abandoned_claim(instance, table, plan):
+            fan_out.give_up(table, claim)
+        return fan_out.start(table, plan, step.run, label_of(step.run_id), _stored(step, plan.time))
+    return NothingDue("No compaction is pending.")
+
+
+def _stored(step: Step, instant: str) -> Iterator[CompactedGroup]:
+    for stored in step.store.finished_file_groups(step.entry.name, instant, _ANY_ATTEMPT).values():
+        # What another release stored may not fit, and is then done again.
+        with suppress(ValidationError):
+            yield _STORED.validate_python(stored)
+
+
+def _finish(step: Step, claim: fan_out.Claim, results: Sequence[CompactedGroup]) -> Outcome:
+    """A sensor comes back for the plans behind this one. For any other run, nothing would."""
+    first = fan_out.finish(step.entry.open(), claim, results)
+    step.store.forget_plan(step.entry.name, claim.time)
+    if step.run.instant or not step.run.by_hand:
+        return first
+    rest = COMPACTION.perform(step.entry, step.run)
+    message = f"{first.message} {rest.message}"
+    if isinstance(rest, Done):
+        return Done(message, rest.instant, combined([{**first.figures, "plans": 1}, rest.figures]))
+    return first if isinstance(rest, NothingDue) else replace(rest, message=message)

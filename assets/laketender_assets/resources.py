@@ -1,0 +1,46 @@
+"""What a step is given: the fleet, and what the launchpad asks of this run."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import dagster as dg
+from pydantic import Field
+
+from laketender.config.loading import find_config, load_config
+from laketender.config.model import Config
+
+FLEET = "laketender_fleet"
+OPTIONS = "laketender"
+STEP_VALUES = "laketender_io_manager"
+
+
+class Fleet:
+    """`laketender.yaml`, read again whenever it changes."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+
+    def config(self) -> Config:
+        if self._path and self._path.is_file():
+            return _load(self._path, self._path.stat().st_mtime_ns)
+        config = find_config(self._path)
+        self._path = config.path
+        return config
+
+
+@lru_cache(maxsize=1)
+def _load(path: Path, modified: int) -> Config:
+    return load_config(path)
+
+
+class Options(dg.ConfigurableResource):  # type: ignore[type-arg]
+    """What this run is asked for."""
+
+    dry_run: bool = Field(default=False, description="Say what would be done, and write nothing.")
+    by_hand: bool = Field(default=True, description="Skip trigger thresholds and quiet periods.")
+    partitions: list[str] = Field(default=[], description="Plan within these partition paths of the Hudi table only.")
+    instant: str | None = Field(default=None, description="Execute this pending plan only.")
+
+
+def run_config(**options: object) -> dict[str, object]:
+    return {"resources": {OPTIONS: {"config": options}}}

@@ -1,0 +1,95 @@
+"""The stages of a table's upkeep. A stage's name is also that of its asset or check, its pool and its history."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from laketender.compaction.service import execute, schedule
+from laketender.config.model import TableConfig
+from laketender.config.services import Service
+from laketender.outcome import Outcome
+from laketender.settings import Run
+from laketender.state.records import Pause
+from laketender.table.table import Table
+from laketender.verify.service import verify
+
+GROUP = "laketender"
+TABLES = dg.DynamicPartitionsDefinition(name="laketender_tables")
+HUDI_TABLE = dg.AssetKey("hudi_table")
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    service: Service
+    """Whose settings and pauses apply."""
+    description: str
+    after: "Stage | None" = None
+    function: Callable[[Table, Any, Run], Outcome] | None = None
+    """Where it is not the whole service."""
+
+    @property
+    def key(self) -> dg.AssetKey:
+        return HUDI_TABLE if self is VERIFY else dg.AssetKey(self.name)
+
+    @property
+    def upstream(self) -> dg.AssetKey:
+        return self.after.key if self.after else HUDI_TABLE
+
+    @property
+    def step_tags(self) -> dict[str, str]:
+        """Executors other than Celery's ignore the queue."""
+        return {"dagster-celery/queue": self.name}
+
+    def why_off(self, entry: TableConfig) -> str | None:
+        """None if `laketender.yaml` lets the stage run for this table."""
+        if self is VERIFY:
+            return None
+        if entry.settings.lock is None and not entry.service(self.service).enabled:
+            return "The table is only observed, since laketender.yaml gives it no `lock`."
+        if not entry.service(self.service).enabled:
+            return f"`{self.service}` is not enabled for this table in laketender.yaml."
+        if self is COMPACTION_PLAN and entry.writer_plans_compaction:
+            return "This table's writer plans its compactions."
+        return None
+
+    def pause_of(self, table: str, pauses: Iterable[Pause]) -> Pause | None:
+        """`verify` only reads, so no pause holds it back."""
+        return next((pause for pause in pauses if pause.covers(table, self.service) and self is not VERIFY), None)
+
+    def perform(self, entry: TableConfig, run: Run) -> Outcome:
+        function = self.function or self.service.function
+        return function(entry.open(), entry.service(self.service).policy, run)
+
+
+COMPACTION_PLAN = Stage(
+    "compaction_plan",
+    Service.COMPACTION,
+    "Chooses the file groups whose logs are worth merging, and puts the plan on the Hudi timeline.",
+    function=schedule,
+)
+COMPACTION = Stage(
+    "compaction",
+    Service.COMPACTION,
+    "Executes the oldest pending plan, whoever made it: merges logs into new base files, and commits once.",
+    COMPACTION_PLAN,
+    execute,
+)
+CLEANING = Stage("cleaning", Service.CLEANING, "Deletes the files that no retained commit needs.", COMPACTION)
+METADATA_COMPACTION = Stage(
+    "metadata_compaction", Service.METADATA_COMPACTION, "Compacts the indexes in the metadata table.", CLEANING
+)
+ARCHIVAL = Stage("archival", Service.ARCHIVAL, "Moves old instants off the active timeline.", METADATA_COMPACTION)
+CLUSTERING = Stage("clustering", Service.CLUSTERING, "Packs small files together and sorts their rows.")
+RECOVERY = Stage("recovery", Service.RECOVERY, "Rolls back what dead writers and runners left unfinished.")
+VERIFY = Stage(
+    "verify",
+    Service.RECOVERY,
+    "Storage, the timeline and every index agree.",
+    function=lambda table, _, run: verify(table, run),
+)
+
+ASSET_STAGES = (COMPACTION_PLAN, COMPACTION, CLEANING, METADATA_COMPACTION, ARCHIVAL, CLUSTERING, RECOVERY)
+STAGES = (*ASSET_STAGES, VERIFY)

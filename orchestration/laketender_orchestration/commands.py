@@ -1,0 +1,40 @@
+"""`laketender up` and `laketender demo`. They import Dagster only when called, so that other commands start fast."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Port = Annotated[int, typer.Option(min=1, max=65535, help="The port of the Dagster UI.")]
+Host = Annotated[str, typer.Option(help="The address of the UI. It has no login: whoever reaches it can run services.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
+
+
+def up(
+    config: Annotated[Path | None, typer.Option(help="By default $LAKETENDER_CONFIG, else ./laketender.yaml.")] = None,
+    port: Port = 3000,
+    host: Host = "127.0.0.1",
+    as_json: AsJson = False,
+) -> None:
+    """Run the Dagster UI and daemon for the tables in laketender.yaml, until Ctrl-C."""
+    from laketender_orchestration.deployment import Address
+    from laketender_orchestration.serving import serve
+
+    serve(config, Address(host, port), as_json)
+
+
+def demo(
+    folder: Annotated[Path, typer.Option("--dir", help="Where the demo keeps its table.")] = Path("laketender-demo"),
+    headless: Annotated[bool, typer.Option("--headless", help="No UI: play the story to its end.")] = False,
+    port: Port = 3000,
+    host: Host = "127.0.0.1",
+    as_json: AsJson = False,
+) -> None:
+    """Watch a live order-status feed pile up logs, and a sensor start their compaction."""
+    from laketender_orchestration.demo.playing import play_headless, play_live
+    from laketender_orchestration.deployment import Address
+
+    if headless:
+        play_headless(folder, as_json)
+    else:
+        play_live(folder, Address(host, port), as_json)

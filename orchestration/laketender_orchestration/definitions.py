@@ -1,0 +1,43 @@
+"""Laketender's Dagster definitions, to serve alone or to merge into a project of your own."""
+
+import os
+from pathlib import Path
+
+import dagster as dg
+
+from laketender_assets.assets import all_assets
+from laketender_assets.checks import verify_check
+from laketender_assets.resources import FLEET, OPTIONS, STEP_VALUES, Fleet, Options
+from laketender_assets.stages import COMPACTION
+from laketender_orchestration.health_sensor import health_sensor
+from laketender_orchestration.jobs import JOBS, define_job, local_executor
+from laketender_orchestration.schedules import all_schedules
+from laketender_orchestration.sensors import service_sensors
+
+
+def laketender_definitions(
+    config: str | os.PathLike[str] | None = None,
+    *,
+    sensor_interval_seconds: int = 30,
+    executor: dg.ExecutorDefinition | None = None,
+    io_manager: object | None = None,
+) -> dg.Definitions:
+    """Assets, checks, jobs, sensors and schedules for the tables in `config`.
+
+    `config` defaults to `$LAKETENDER_CONFIG`, then to `./laketender.yaml`, then to no tables. `executor` runs the steps
+    of a compaction, and `io_manager` carries small values between them; give both to spread steps over machines.
+    """
+    fleet = Fleet(Path(config).absolute() if config else None)
+    executor = executor or local_executor(fleet.config().defaults.service(COMPACTION.service).threads)
+    return dg.Definitions(
+        assets=all_assets(),
+        asset_checks=[verify_check()],
+        jobs=[define_job(job, executor) for job in JOBS],
+        sensors=[health_sensor(fleet, sensor_interval_seconds), *service_sensors(fleet, sensor_interval_seconds)],
+        schedules=all_schedules(fleet),
+        resources={
+            FLEET: dg.ResourceDefinition.hardcoded_resource(fleet, "The tables of laketender.yaml."),
+            OPTIONS: Options(),
+            STEP_VALUES: io_manager or dg.FilesystemIOManager(),
+        },
+    )

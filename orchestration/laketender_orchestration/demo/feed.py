@@ -1,0 +1,73 @@
+"""The demo's table and its writer."""
+
+from pathlib import Path
+
+import numpy as np
+
+from laketender.config.loading import load_config
+from laketender.config.model import FILE_NAME, Config
+from laketender.errors import LaketenderError, UsageError
+from laketender.ingest.create import create_table
+from laketender.ingest.policy import TableSpec
+from laketender.ingest.service import bulk_insert, merge
+from laketender.outcome import Done, Outcome
+from laketender_orchestration.orders import orders, transitions
+
+TABLE = "orders"
+ORDERS, DAYS, CHANGES = 40_000, 4, 4_000
+_FIRST_LINE = "# Written by `laketender demo`. Edit it while the demo runs: the sensors follow.\n"
+_CONFIG = f"""{_FIRST_LINE}\
+defaults:
+  lock: filesystem
+  timezone: UTC
+  compaction:
+    log_to_base_ratio: 0.4
+    delta_commits: 1000  # so high that the ratio always comes first
+  cleaning:
+    trigger_commits: 10
+tables:
+  {TABLE}: {TABLE}
+"""
+
+
+def prepare(folder: Path) -> Config:
+    """Make the demo's folder, or go on with the one that an earlier demo left. No other folder is written to."""
+    file = folder / FILE_NAME
+    try:
+        if not (file.is_file() and file.read_bytes().startswith(_FIRST_LINE.strip().encode())):
+            if folder.is_dir() and any(folder.iterdir()):
+                raise UsageError(f"{folder} holds files that are not the demo's. Give --dir a new or empty folder.")
+            folder.mkdir(parents=True, exist_ok=True)
+            file.write_text(_CONFIG)
+    except OSError as error:
+        raise UsageError(f"The demo cannot use {folder}: {error.strerror}. Give --dir another folder.") from None
+    config = load_config(file)
+    if TABLE not in config.tables or Path(config.tables[TABLE].path).resolve() != folder.resolve() / TABLE:
+        raise UsageError(f"{file} must list `{TABLE}: {TABLE}`, since the demo writes made-up orders to it.")
+    return config
+
+
+class Feed:
+    """It loads the orders if the table lacks them, and then logs one batch of status changes for each `write`."""
+
+    def __init__(self, config: Config) -> None:
+        entry = config.tables[TABLE]
+        if not Path(entry.path, ".hoodie", "hoodie.properties").exists():
+            spec = TableSpec(key=("order_id",), ordering=("status_ts",), partition_by=("order_day",))
+            create_table(entry.path, orders(np.arange(1), DAYS).schema, spec, entry.settings)
+        self.table = entry.open()
+        if not self.table.timeline().commits:
+            _require_done(bulk_insert(self.table, orders(np.arange(ORDERS), DAYS)))
+        # Batches carry rising times, so a later demo must go on from the last one to change anything.
+        self._counter = Path(entry.path).with_name("batches")
+        self._batch = int(self._counter.read_text() or 0) if self._counter.exists() else 0
+
+    def write(self) -> None:
+        self._batch += 1
+        self._counter.write_text(str(self._batch))
+        _require_done(merge(self.table, transitions(ORDERS, CHANGES, self._batch, DAYS)))
+
+
+def _require_done(outcome: Outcome) -> None:
+    if not isinstance(outcome, Done):
+        raise LaketenderError(f"The demo's feed could not write: {outcome.message}")

@@ -1,0 +1,67 @@
+"""Is a stage due for a table? A dry run of its service says, and so `Done` here means "due"."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import dagster as dg
+
+from laketender.compaction.service import execute
+from laketender.config.model import TableConfig
+from laketender.outcome import Done, NothingDue, Outcome
+from laketender.table.instant import Action
+from laketender_assets.claims import abandoned_claim
+from laketender_assets.stages import (
+    ARCHIVAL,
+    CLEANING,
+    CLUSTERING,
+    COMPACTION,
+    COMPACTION_PLAN,
+    METADATA_COMPACTION,
+    RECOVERY,
+    Stage,
+)
+
+
+@dataclass(frozen=True)
+class NotYet(NothingDue):
+    """It will be due with no change to the table."""
+
+
+def _dry_run(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outcome:
+    return stage.perform(entry, entry.service(stage.service).run(dry_run=True))
+
+
+def _lag(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outcome:
+    table, service = entry.open(), entry.service(stage.service)
+    for plan in table.timeline().pending(Action.COMPACTION):
+        lag, limit = max(0.0, time.time() - plan.began), service.policy.pending_lag_seconds
+        if lag < limit:
+            return NotYet(f"Plan {plan.time} has been pending for {lag:.0f} of {limit:.0f} seconds.")
+        if abandoned_claim(instance, table, plan):
+            return Done(f"Plan {plan.time} was left by a run that has ended.")
+        return execute(table, service.policy, service.run(dry_run=True, instant=plan.time))
+    return NothingDue("No compaction is pending.")
+
+
+@dataclass(frozen=True)
+class Trigger:
+    name: str
+    stage: Stage
+    description: str
+    rule: Callable[[Stage, TableConfig, dg.DagsterInstance], Outcome] = _dry_run
+
+
+TRIGGERS = (
+    Trigger(
+        "log_to_base_ratio",
+        COMPACTION_PLAN,
+        "Requests a plan when a file group's logs outgrow its base file, or the policy's commits or time have passed.",
+    ),
+    Trigger("pending_compaction_lag", COMPACTION, "Requests the execution of a pending plan, whoever made it.", _lag),
+    Trigger("cleaning_due", CLEANING, "Requests a clean when files have left the retention window."),
+    Trigger("metadata_compaction_due", METADATA_COMPACTION, "Requests a run when the indexes' logs have piled up."),
+    Trigger("archival_due", ARCHIVAL, "Requests archival when the active timeline is too long."),
+    Trigger("clustering_due", CLUSTERING, "Requests clustering when a quiet partition would gain by it."),
+    Trigger("recovery_due", RECOVERY, "Requests recovery when an unfinished instant has no live owner."),
+)

@@ -1,0 +1,1 @@
+from tests.support.pipelines import lake  # noqa: F401

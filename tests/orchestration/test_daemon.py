@@ -1,0 +1,103 @@
+"""Under the real Dagster daemon."""
+
+import json
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import dagster as dg
+import psutil
+import pytest
+
+from laketender.compaction.service import schedule
+from laketender.settings import Run
+from laketender_orchestration.deployment import deployed
+from laketender_orchestration.instance import own_instance
+from tests.support.pipelines import assert_rows_hold, compactions, free_port, shown, survivors, wait_for
+
+pytestmark = pytest.mark.slow
+LAKETENDER = Path(sys.executable).with_name("laketender")
+
+
+@contextmanager
+def serving(*arguments):
+    """A command with a UI. It must listen on loopback only, end well when told to, and leave no process."""
+    command = [LAKETENDER, *map(str, arguments), "--port", str(free_port()), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            with build_opener(ProxyHandler({})).open(json.loads(process.stdout.readline())["url"]) as page:
+                assert b"Dagster" in page.read()
+            children = psutil.Process(process.pid).children(recursive=True)
+            sockets = [one for child in psutil.Process(process.pid).children() for one in child.net_connections()]
+            assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
+            yield process
+            children += psutil.Process(process.pid).children(recursive=True)
+        finally:
+            process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0
+    wait_for(lambda: not survivors(children), seconds=60)
+
+
+def still_runs(process):
+    assert process.poll() is None
+
+
+def outcomes(lake, table, service):
+    return {run.outcome: run for run in lake.store.runs(table, service)}
+
+
+def test_up_compacts_a_table_through_its_sensors(lake):
+    table = lake.table(built={"indexes": ("files", "record_index")})
+
+    with serving("up", "--config", lake.file) as process:
+        done = wait_for(lambda: outcomes(lake, "orders", "compaction").get("done"), lambda: still_runs(process))
+
+    assert compactions(table) == [True]
+    assert_rows_hold(table)
+    with own_instance(lake.config) as instance:
+        assert instance.get_run_by_id(done.run_id).tags["dagster/sensor_name"] == "pending_compaction_lag"
+        (plan,) = instance.get_runs(dg.RunsFilter(job_name="compaction_plan_job"))
+        assert plan.tags["dagster/sensor_name"] == "log_to_base_ratio"
+
+
+def test_a_compaction_that_hangs_or_is_killed_for_memory_delays_nothing_else(lake, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    hangs, hog = lake.table("hangs"), lake.table("hog", compaction={"memory_mb": 64})
+    sound = lake.table("sound", updates=0)
+    for table in (hangs, hog):
+        schedule(table.table, run=Run(by_hand=True))
+
+    with deployed(lake.config, None, "tests.orchestration.faulty_location") as deployment:
+        wait_for((hangs.path / ".stuck").exists, deployment.check)
+        killed = wait_for(lambda: outcomes(lake, "hog", "compaction").get("failed"), deployment.check)
+        assert "memory_mb is 64" in killed.message
+
+        sound.upsert(range(8))
+        for table in (hangs, hog):
+            table.leave_pending([0], heartbeat_age=600)
+        for name, service in [("sound", "compaction"), ("hangs", "recovery"), ("hog", "recovery")]:
+            wait_for(lambda name=name, service=service: "done" in outcomes(lake, name, service), deployment.check)
+
+        of_hangs = dg.RunsFilter(job_name="compaction_job", tags={"dagster/partition": "hangs"})
+        assert [run.status for run in deployment.instance.get_runs(of_hangs)] == [dg.DagsterRunStatus.STARTED]
+        assert deployment.instance.get_run_by_id(killed.run_id).is_failure
+        assert list(map(compactions, (hangs, hog, sound))) == [[False], [False], [True]]
+        children = psutil.Process().children(recursive=True)
+        children = [child for child in children if any("multiprocessing" in word for word in child.cmdline())]
+
+    wait_for(lambda: not survivors(children), seconds=60)
+    with own_instance(lake.config) as lake.instance:
+        for name, table in {"hangs": hangs, "hog": hog}.items():
+            assert shown(lake.run("compaction", name))["outcome"] == "done"
+            assert_rows_hold(table)
+
+
+@pytest.mark.full
+def test_the_live_demo_compacts_beside_its_feed(lake):
+    with serving("demo", "--dir", lake.folder) as process:
+        done = wait_for(lambda: outcomes(lake, "orders", "compaction").get("done"), lambda: still_runs(process))
+
+    assert done.figures["ratio_after"] < done.figures["ratio_before"]

@@ -1,0 +1,155 @@
+import shutil
+import threading
+
+import dagster as dg
+
+from laketender.compaction.service import schedule
+from laketender.errors import StorageError
+from laketender.outcome import Failed
+from laketender.settings import Run
+from laketender.storage.store import Storage
+from laketender.transaction.rollback import roll_back
+from laketender_orchestration import probing, sensors
+from laketender_orchestration.triggers import TRIGGERS
+from tests.support.pipelines import assert_rows_hold, compactions, failure, shown
+
+RATIO, LAG, HEALTH = "log_to_base_ratio", "pending_compaction_lag", "table_health"
+
+
+def checks(lake, sensor):
+    with dg.build_sensor_context(lake.instance, definitions=lake.daemon.definitions) as context:
+        tick = lake.daemon.definitions.resolve_sensor_def(sensor).evaluate_tick(context)
+    assert not tick.run_requests
+    return tick.asset_events
+
+
+def test_the_ratio_requests_a_plan_and_the_plan_its_execution(lake):
+    name = "bestellungen 'süd' $1/%"
+    table = lake.table(name, updates=0)
+    lake.daemon.tick(HEALTH)
+    assert lake.due(RATIO) == lake.due(LAG) == []
+
+    table.upsert(range(8))
+    for sensor in (RATIO, LAG):
+        lake.daemon.tick(HEALTH)
+        (result,) = lake.daemon.runs_of(sensor)
+        assert shown(result)["outcome"] == "done"
+    for _ in range(2):
+        lake.daemon.tick(HEALTH)
+
+    assert lake.due(RATIO) == lake.due(LAG) == []
+    assert compactions(table) == [True]
+    assert_rows_hold(table)
+    assert [sample.figures["worst_ratio"] > 0 for sample in lake.store.health_history(name)] == [0, 1, 1, 0]
+    observations = lake.instance.fetch_observations(dg.AssetKey("hudi_table"), limit=10).records
+    assert [record.partition_key for record in observations] == [name] * 4
+
+
+def test_the_lag_sensor_waits_its_time_for_a_plan_that_another_job_made(lake):
+    table = lake.table(writer_plans_compaction=True, compaction={"pending_lag_seconds": 3600})
+    schedule(table.table, run=Run(by_hand=True))
+    assert lake.due(LAG) == []
+
+    lake.configure("orders", compaction={"sensor": False})
+    assert lake.due(LAG) == []
+    lake.configure("orders", compaction={})
+    assert lake.due(LAG) == ["orders"]
+
+
+def test_idle_sensors_list_a_table_once_between_them(lake, monkeypatch):
+    lake.table(updates=0, clustering={"enabled": True})
+    names, listed, real = [HEALTH, *(trigger.name for trigger in TRIGGERS)], [], Storage.list
+    assert not any(map(lake.due, names))
+    monkeypatch.setattr(Storage, "list", lambda self, path: listed.append(path) or real(self, path))
+
+    assert not any(map(lake.due, names))
+
+    assert listed == [".hoodie/timeline"]
+
+
+def test_the_most_urgent_go_first_and_none_that_is_running(lake, monkeypatch):
+    monkeypatch.setattr(sensors, "REQUESTS", 2)
+    for name, updates in {"mild": 1, "backfilled": 4, "worst": 3, "bad": 2}.items():
+        lake.table(name, updates)
+    lake.daemon.tick(HEALTH)
+    backfill = {"asset_selection": {dg.AssetKey("compaction_plan")}, "tags": {"dagster/partition": "backfilled"}}
+    lake.instance.add_run(dg.DagsterRun("__ASSET_JOB", status=dg.DagsterRunStatus.STARTED, **backfill))
+
+    assert lake.due(RATIO) == ["worst", "bad"]
+
+
+def test_a_broken_table_fails_visibly_backs_off_and_is_retried_under_a_new_key(lake):
+    broken = lake.table("broken")
+    lake.table("sound")
+    shutil.move(broken.path, lake.folder / "away")
+    lake.daemon.tick(HEALTH)
+
+    first = {request.partition_key: request for request in lake.daemon.tick(RATIO)}
+    assert "broken: " in failure(lake.daemon.execute("compaction_plan_job", first["broken"]))
+    assert lake.due(RATIO) == ["sound"]
+
+    shutil.move(lake.folder / "away", broken.path)
+    lake.store.back_off("broken", "compaction_plan", first_seconds=0)
+    again = {request.partition_key: request for request in lake.daemon.tick(RATIO)}
+    assert again["broken"].run_key != first["broken"].run_key
+    assert shown(lake.daemon.execute("compaction_plan_job", again["broken"]))["outcome"] == "done"
+
+
+def test_a_killed_run_is_recorded_once_and_backed_off(lake):
+    lake.table()
+    tags = {"dagster/partition": "orders"}
+    killed = lake.instance.add_run(dg.DagsterRun("compaction_plan_job", status=dg.DagsterRunStatus.FAILURE, tags=tags))
+
+    assert lake.due(RATIO) == []
+    assert lake.store.back_offs()["orders", "compaction_plan"].attempts == 1
+
+    lake.store.back_off("orders", "compaction_plan", first_seconds=0)
+    assert lake.due(RATIO) == ["orders"]
+    assert [(run.outcome, run.run_id) for run in lake.store.runs()] == [("failed", killed.run_id)]
+
+
+def test_a_blocker_fails_the_check_once_and_its_end_is_noticed(lake):
+    table = lake.table(built={"version": 6})
+    write = table.leave_pending([0], heartbeat_age=600)
+
+    (check,) = checks(lake, RATIO)
+    assert (check.passed, check.partition, check.metadata["blocker"].value) == (False, "orders", write)
+    assert checks(lake, RATIO) == []
+    assert lake.due("recovery_due") == ["orders"]
+
+    roll_back(table.table, table.table.timeline().find(write), Run())
+    lake.configure("orders", compaction={"log_to_base_ratio": 1000})
+    assert [check.passed for check in checks(lake, RATIO)] == [True]
+
+
+def test_partitions_follow_the_config(lake):
+    lake.table("old")
+    lake.daemon.tick(HEALTH)
+    lake.table("new")
+    del lake.document["tables"]["old"]
+    lake.configure("new")
+
+    lake.daemon.tick(HEALTH)
+
+    assert lake.instance.get_dynamic_partitions("laketender_tables") == ["new"]
+
+
+def test_a_probe_that_hangs_holds_up_no_other_and_is_not_doubled(monkeypatch):
+    monkeypatch.setattr(probing, "BUDGET_SECONDS", 1.0)
+    monkeypatch.setattr(probing, "THREADS", 2)
+    release, calls = threading.Event(), []
+
+    def probe(table):
+        calls.append(table)
+        if table == "refuses":
+            raise StorageError("Access denied.")
+        return release.wait() if table == "hangs" else table
+
+    found = {}
+    while "fine" not in found or "refuses" not in found or "hangs" not in calls:
+        found |= probing.probe_tables("test", ["hangs", "refuses", "fine"], {}, probe)
+    found |= probing.probe_tables("test", ["hangs"], {}, probe)
+    release.set()
+
+    assert found == {"refuses": Failed("Access denied."), "fine": "fine"}
+    assert calls.count("hangs") == 1

@@ -1,0 +1,113 @@
+"""A fleet of small real tables under Laketender's Dagster definitions, driven in this process."""
+
+import socket
+import time
+from contextlib import suppress
+from functools import cached_property
+
+import dagster as dg
+import psutil
+import pytest
+from ruamel.yaml import YAML
+
+from laketender.config.loading import load_config
+from laketender.query.snapshot import snapshot
+from laketender.state.store import StateStore
+from laketender.table.instant import Action
+from laketender_assets.resources import run_config
+from laketender_orchestration.definitions import laketender_definitions
+from laketender_orchestration.in_process import InProcessDaemon
+from tests.support.tables import build, plain
+
+
+class Lake:
+    def __init__(self, folder, instance=None):
+        self.folder, self.instance = folder, instance
+        self.file = folder / "laketender.yaml"
+        self.document = {"defaults": {"lock": "filesystem", "compaction": {"log_to_base_ratio": 0.01}}, "tables": {}}
+
+    def table(self, name="orders", updates=1, built=None, **settings):
+        """Two file groups. Each update logs a change to every row, which is enough for the ratio trigger."""
+        table = build(self.folder / f"table{len(self.document['tables'])}", **(built or {}))
+        table.insert(range(8))
+        for _ in range(updates):
+            table.upsert(range(8))
+        self.configure(name, path=str(table.path), **settings)
+        return table
+
+    def configure(self, name, **settings):
+        self.document["tables"].setdefault(name, {}).update(settings)
+        YAML().dump(self.document, self.file)
+
+    @property
+    def config(self):
+        return load_config(self.file)
+
+    @cached_property
+    def store(self):
+        return StateStore(self.config.state_url)
+
+    @cached_property
+    def daemon(self):
+        return InProcessDaemon(laketender_definitions(self.file), self.instance)
+
+    def run(self, stage, table="orders", **options):
+        """As from the launchpad."""
+        self.instance.add_dynamic_partitions("laketender_tables", [table])
+        return self.daemon.execute(f"{stage}_job", dg.RunRequest(partition_key=table, run_config=run_config(**options)))
+
+    def due(self, sensor):
+        return [request.partition_key for request in self.daemon.tick(sensor)]
+
+
+@pytest.fixture
+def lake(tmp_path):
+    with dg.DagsterInstance.ephemeral() as instance:
+        lake = Lake(tmp_path, instance)
+        yield lake
+        if "store" in vars(lake):
+            lake.store.close()
+
+
+def shown(result):
+    """The metadata of a successful run's last materialization."""
+    assert result.success, failure(result)
+    metadata = result.get_asset_materialization_events()[-1].materialization.metadata
+    return {name: value.value for name, value in metadata.items()}
+
+
+def failure(result):
+    return " ".join(event.step_failure_data.error.to_string() for event in result.get_step_failure_events())
+
+
+def compactions(table):
+    """Whether each is completed, oldest first."""
+    return [one.is_completed for one in table.table.timeline() if one.action is Action.COMPACTION]
+
+
+def assert_rows_hold(table):
+    assert plain(snapshot(table.open()).read_all()) == table.expected()
+
+
+def wait_for(condition, check=lambda: None, seconds=600):
+    """What `condition` returns, once that is something. The limit is only there to end a test that would hang."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        check()
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.5)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def survivors(processes):
+    """Of psutil's processes, those that still run."""
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            alive += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return alive
