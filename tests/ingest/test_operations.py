@@ -194,3 +194,11 @@ def test_a_pending_write_shows_no_rows_and_does_not_stop_the_next(tmp_path, vers
     t.upsert([1, 2], note="kept")
     assert t.table.timeline().find(time).state is State.INFLIGHT
     assert plain(read(t.table)) == t.expected()
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_frames_are_taken_as_they_are(tmp_path, library):
+    frames, t = pytest.importorskip(library), build(tmp_path)
+    frame = frames.DataFrame(rows([0, 1], value=[None, 7]).to_pydict())
+    upsert(t.table, frame.set_index("id") if library == "pandas" else frame)
+    assert plain(read(t.table)) == rows([0, 1], value=[None, 7]).to_pylist()

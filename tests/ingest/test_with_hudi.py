@@ -12,9 +12,12 @@ from laketender.ingest.create import create_table
 from laketender.ingest.policy import Index, TableSpec
 from laketender.ingest.service import bulk_insert, delete, merge, upsert
 from laketender.outcome import Done
+from laketender.table.table import Table
 from laketender_orchestration.orders import orders, transitions
 from tests.ingest.reading import read
 from tests.support.hudi import EVENT_TIME_ON_0_15, THROUGH_INDEXES, comparable, table_options
+from tests.support.index_checks import assert_indexes_hold
+from tests.support.indexed_tables import every_index, indexed_trips, trips
 from tests.support.spark_fixtures import only
 from tests.support.tables import NO_LOCK, build, plain
 
@@ -58,6 +61,19 @@ def test_hudi_reads_every_operation_and_upserts_without_doubling_a_key(hudi, tmp
     assert done(upsert(t.table, ours)).figures["inserts"] == 0
     expected = {row["id"]: row for row in [*theirs.to_pylist(), *ours.to_pylist()]}
     assert plain(hudi.read(t.path)) == list(expected.values())
+
+
+def test_every_index_that_hudi_made_stays_true_under_our_writes(hudi, made):
+    path = made(indexed_trips)
+    table = Table.open(path, NO_LOCK)
+    done(upsert(table, pa.concat_tables([trips([5, 6], 5, 100), trips([7], 0, 100), trips([30])])))
+    done(delete(table, {"id": ["k002"]}))
+    if hudi.table_version > 6:
+        done(merge(table, {"id": ["k008"], "ts": [5], "city": ["c$51"]}))
+    filters = ("id in ('k002', 'k004', 'k005', 'k030')", "city = 'c$51'", "city = 'c$52'", "n > 104 and amount > 95")
+    assert assert_indexes_hold(hudi, path, filters) == [2, 1 + (hudi.table_version > 6), 1, 2]
+    hudi.write(path, trips([2, 5, 30], 9), every_index(hudi))
+    assert sorted(read(table)["id"].to_pylist()) == [f"k{n:03}" for n in (*range(4), *range(5, 24), 30)]
 
 
 @only("1.2.0")

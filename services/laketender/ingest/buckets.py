@@ -50,10 +50,8 @@ def _hashed_texts(target: Target, rows: pa.Table) -> list[pa.Array]:
     generator, keys = target.generator, whole(rows[RECORD_KEY])
     parts = generator.key_parts(rows)
     whole_key = len(parts) == 1 and target.table.dialect.hashes_lone_keys_whole
-    if generator.names_fields:
-        stray = ","
-    else:
-        stray = ",.*:|:.*," if whole_key else ":"
+    in_bare_key = ",.*:|:.*," if whole_key else ":"
+    stray = "," if generator.names_fields else in_bare_key
     for part in parts:
         if len(odd := keys.filter(pc.match_substring_regex(part, f"(?s){stray}"))):
             raise UsageError(

@@ -1,6 +1,6 @@
 """One attempt at a write: route the rows, write each file group's file, and commit."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -39,11 +39,16 @@ def commit_batch(
     run: Run,
     extra: Mapping[str, str],
     validators: Iterable[Validator] = (),
+    on_plan: Callable[[WritePlan], None] = lambda plan: None,
 ) -> Written:
-    """With `extra` metadata to record, even a batch that changes no row is committed."""
+    """With `extra` metadata to record, even a batch that changes no row is committed.
+
+    `on_plan` is shown the final plan before anything of it is written.
+    """
     table, plan = target.table, plan_write(target, batch, policy)
     check_clustering(table, plan, target.timeline)
     if run.dry_run or not (plan.writes or extra):
+        on_plan(plan)
         return Written(plan)
     drop_dead_clustering(table, plan, target.timeline)
     action = Action.DELTA_COMMIT if table.properties.is_merge_on_read else Action.COMMIT
@@ -51,6 +56,7 @@ def commit_batch(
         if _data_instants(transaction.timeline) != _data_instants(target.timeline):
             target = replace(target, timeline=transaction.timeline)
             plan = plan_write(target, batch, policy)
+        on_plan(plan)
         commit = CommitMetadata(policy.operation.recorded_as, extra={**extra, "schema": target.schema.text})
         stats, changes = write_files(target, plan, transaction, commit, run)
         validators = [partial(check_conflicts, target, plan, transaction.time), *validators]

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from laketender.errors import ConflictError
-from laketender.formats.avro.arrow import from_arrow
+from laketender.formats.avro.arrow import from_arrow, to_arrow
 from laketender.ingest.batch import keyed_rows, typed_rows
 from laketender.ingest.columns import as_arrow
 from laketender.ingest.commit import Written, commit_batch
@@ -54,12 +54,15 @@ merge = partial(_operation, Operation.MERGE)
 delete = partial(_operation, Operation.DELETE)
 
 
-def aim(table: Table, rows: pa.Table, policy: WritePolicy, run: Run) -> tuple[Target, pa.Table]:
+def aim(table: Table, rows: pa.Table | None, policy: WritePolicy, run: Run) -> tuple[Target, pa.Table]:
     """The table as it is now, if it can be written to, and the rows in its types."""
     table.properties, timeline = read_properties(table.storage), table.timeline()
     check_served(table, timeline)
     merge_rules(table)
-    schema = table_schema(timeline, table.properties) or from_arrow(rows.schema, table.properties.name)
+    schema = table_schema(timeline, table.properties)
+    if rows is None:
+        rows = to_arrow(schema).empty_table() if schema else pa.table({})
+    schema = schema or from_arrow(rows.schema, table.properties.name)
     check_writable(table, schema, policy.operation)
     generator = key_generator(table, timeline, schema)
     grown, rows = typed_rows(table, schema, rows, policy)

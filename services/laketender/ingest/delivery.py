@@ -1,0 +1,81 @@
+"""Committing one batch of a source's records, together with the position that follows them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyarrow as pa
+
+from laketender.errors import BlockedError
+from laketender.ingest.batch import faults, keyed_rows
+from laketender.ingest.commit import Written, commit_batch
+from laketender.ingest.policy import IngestPolicy, Operation
+from laketender.ingest.rejects import keep_rejects
+from laketender.ingest.routing import WritePlan
+from laketender.ingest.screening import set_aside
+from laketender.ingest.service import aim, figures_of
+from laketender.ingest.sources.piece import Piece, Reject
+from laketender.settings import Run
+from laketender.table.meta_columns import RECORD_KEY
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    key: str
+    position: str | None
+
+    @classmethod
+    def read(cls, timeline: Timeline, key: str) -> "Checkpoint":
+        extras = (timeline.commit_metadata(commit).extra for commit in reversed(timeline.commits))
+        return cls(key, next((extra[key] for extra in extras if key in extra), None))
+
+    def check_unmoved(self, timeline: Timeline) -> None:
+        if self != Checkpoint.read(timeline, self.key):
+            raise BlockedError("Another ingest has just taken these records from the source. Run only one.", "ingest")
+
+
+@dataclass
+class Delivery:
+    table: Table
+    pieces: Sequence[Piece]
+    """Screened, and with the same columns."""
+    checkpoint: Checkpoint
+    """Where the source stood before them."""
+    policy: IngestPolicy
+    run: Run
+    reject_file: Path
+    rejects: list[Reject] = field(default_factory=list)
+    _kept: int = 0
+
+    @property
+    def position(self) -> str | None:
+        return next((piece.position for piece in reversed(self.pieces) if piece.position), None)
+
+    def attempt(self) -> tuple[Written, dict[str, int]]:
+        filled, policy = [piece for piece in self.pieces if len(piece.rows)], self.policy
+        given = pa.concat_tables([piece.rows for piece in filled]) if filled else None
+        target, rows = aim(self.table, given, policy, self.run)
+        self.rejects = [reject for piece in self.pieces for reject in piece.rejects]
+        good, start = [rows[:0]], 0
+        for piece in filled:
+            own, start = rows[start : start + len(piece.rows)], start + len(piece.rows)
+            screened = set_aside(piece, own, list(faults(target, own)))
+            self.rejects += screened.rejects[len(piece.rejects) :]
+            good.append(screened.rows)
+        rows = pa.concat_tables(good)
+        extra = {self.checkpoint.key: self.position} if self.position else {}
+        validators = [self.checkpoint.check_unmoved] if extra else []
+        batch = keyed_rows(target, rows, policy.operation)
+        written = commit_batch(target, batch, policy, self.run, extra, validators, self._keep_rejects)
+        return written, {**figures_of(written, len(rows)), "rejected": len(self.rejects)}
+
+    def _keep_rejects(self, plan: WritePlan) -> None:
+        if self.policy.operation is Operation.MERGE:
+            origin = ", ".join(dict.fromkeys(piece.origin for piece in self.pieces))
+            records = plan.unmatched.drop_columns([RECORD_KEY]).to_pylist()
+            self.rejects += [Reject(origin, None, "the table has no row with this key", each) for each in records]
+        if not self.run.dry_run:
+            keep_rejects(self.reject_file, self.rejects[self._kept :])
+            self._kept = len(self.rejects)

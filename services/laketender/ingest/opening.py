@@ -1,0 +1,99 @@
+"""The two ends of an ingest: the source that the user named, and the table, which may have to be created."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+
+import pyarrow as pa
+
+from laketender.errors import NotATableError, UsageError
+from laketender.ingest.create import create_indexes, create_table, new_properties
+from laketender.ingest.index_choice import index_of
+from laketender.ingest.policy import Index, IngestPolicy, TableSpec, TableType
+from laketender.ingest.sources.files import FileSource
+from laketender.ingest.sources.kafka import KafkaSource
+from laketender.ingest.sources.piece import Source
+from laketender.ingest.sources.sql import SqlSource
+from laketender.settings import Run
+from laketender.storage.store import Storage
+from laketender.table.table import Table, TableSettings
+
+
+def open_source(policy: IngestPolicy, table: Storage, settings: TableSettings, columns: Collection[str]) -> Source:
+    location = policy.source
+    if not location:
+        raise UsageError("source is not set. Name a file, a folder, a Kafka topic or a database.")
+    if policy.query:
+        if policy.continuous and not policy.cursor:
+            raise UsageError("To follow a query, name a column that rises with each change with `cursor` or --cursor.")
+        return SqlSource.at(location, policy.query, policy.cursor, policy.batch_rows)
+    if location.startswith("kafka://"):
+        return KafkaSource.at(location, policy)
+    scheme = location.partition("://")[0].partition("+")[0] if "://" in location else ""
+    if scheme in ("sqlite", "postgresql", "mysql", "mariadb", "mssql", "oracle"):
+        raise UsageError("To read from a database, give the SELECT with `query` or --query.")
+    options = settings.storage_options if table.uri.startswith(f"{scheme}://") else None
+    storage = Storage.at(location, options)
+    if (found := storage.stat("")) is None:
+        raise UsageError(f"The source {storage.uri} does not exist.")
+    if not found.is_folder:
+        if policy.continuous:
+            raise UsageError(
+                f"{storage.uri} is one file. To ingest continuously, name the folder that files arrive in."
+            )
+        folder, name = os.path.split(storage.uri)
+        return FileSource(Storage.at(folder, options), name, policy, columns)
+    if f"{table.uri}/".startswith(f"{storage.uri}/") or storage.stat(".hoodie"):
+        raise UsageError(f"The source {storage.uri} holds a Hudi table, whose files are not its rows. Name another.")
+    return FileSource(storage, None, policy, columns)
+
+
+def open_table(storage: Storage, settings: TableSettings, policy: IngestPolicy) -> Table | None:
+    """None if it is missing, and the policy says enough to create it."""
+    with suppress(NotATableError):
+        return Table(storage, settings)
+    if not policy.operation.takes_whole_rows:
+        raise NotATableError(f"{storage.uri} is not a Hudi table, so there is nothing to {policy.operation}.")
+    if not policy.key:
+        raise NotATableError(f"{storage.uri} is not a Hudi table. To create one, name its key with `key` or --key.")
+    return None
+
+
+def make_table(
+    storage: Storage, settings: TableSettings, policy: IngestPolicy, run: Run, rows: pa.Table
+) -> Table | None:
+    """A dry run only checks that it could."""
+    # A later file may have gaps where the first one declared that it had none.
+    columns = pa.schema([column.with_nullable(True) for column in rows.schema])
+    spec = replace(_spec(policy), expected_keys=max(policy.expected_keys, len(rows)))
+    new_properties(storage, columns, spec)
+    return None if run.dry_run else create_table(storage.uri, columns, spec, settings)
+
+
+def prepare_table(table: Table, policy: IngestPolicy, run: Run) -> None:
+    """Settings for a missing table may be repeated for an existing one, but must be true of it."""
+    properties = table.properties
+    if properties.get("hoodie.index.type") == "RECORD_INDEX" and not (run.dry_run or table.timeline().instants):
+        create_indexes(table, replace(_spec(policy), index=Index.RECORD, version=table.layout.version))
+    actual = {
+        "key": properties.key_fields,
+        "ordering": properties.ordering_fields,
+        "partition_by": properties.partition_fields,
+        "table_type": TableType.MERGE_ON_READ if properties.is_merge_on_read else TableType.COPY_ON_WRITE,
+        "index": index_of(table).kind,
+    }
+    for name, value in actual.items():
+        if (stated := getattr(policy, name)) and _spelled(stated).lower() != _spelled(value).lower():
+            raise UsageError(
+                f"{name} is {_spelled(stated)}, but the table exists, and has {_spelled(value)}. Leave {name} out."
+            )
+
+
+def _spec(policy: IngestPolicy) -> TableSpec:
+    chosen = {name: value for name in ("table_type", "index") if (value := getattr(policy, name))}
+    return TableSpec(policy.key, policy.ordering, policy.partition_by, expected_keys=policy.expected_keys, **chosen)
+
+
+def _spelled(value: str | tuple[str, ...]) -> str:
+    return value if isinstance(value, str) else ",".join(value) or "none"

@@ -1,0 +1,87 @@
+"""From a source's piece to rows that the table can take, with each record that it cannot take set aside."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from laketender.formats.avro.arrow import arrow_type
+from laketender.formats.avro.encode import whole
+from laketender.formats.avro.schema import Schema
+from laketender.ingest.columns import as_arrow, folded_name, storable_name
+from laketender.ingest.policy import IngestPolicy
+from laketender.ingest.sources.piece import Piece, Reject, Typing
+from laketender.ingest.sources.text_values import inferred, parsed, without_blanks
+
+Transform = Callable[[pa.Table], Any]
+_NO_COLUMNS = Schema("record", "none")
+
+
+@dataclass(frozen=True)
+class Screen:
+    schema: Schema | None
+    """None while the table is missing."""
+    key_fields: Collection[str]
+    names: Collection[str]
+    """The table's columns or, for a missing table, those that the user named."""
+    policy: IngestPolicy
+    transform: Transform | None
+
+    def __call__(self, piece: Piece) -> Piece:
+        if self.transform and len(piece.rows):
+            # The function may be there to change a column's type, so it gets the columns as the source has them.
+            rows = self._typed(piece, _NO_COLUMNS).rows
+            piece = replace(piece, rows=as_arrow(self.transform(rows)), typing=Typing.TYPED, lines=None)
+        return self._typed(piece, self.schema or _NO_COLUMNS) if len(piece.rows) else piece
+
+    def _typed(self, piece: Piece, schema: Schema) -> Piece:
+        known = {folded_name(name): name for name in self.names}
+        rows = as_arrow(piece.rows)
+        names = [
+            name if name in self.names else known.get(folded_name(name), storable_name(name))
+            for name in rows.column_names
+        ]
+        columns, faults = [], []
+        for name, column in zip(names, rows.columns, strict=True):
+            values, bad = self._column(name, whole(column), schema, piece.typing)
+            columns.append(values)
+            if bad is not None and bad.true_count:
+                faults.append((f"the column {name} is {values.type}, which this value is not", bad))
+        return set_aside(piece, pa.table(columns, names), faults)
+
+    def _column(self, name: str, values: pa.Array, schema: Schema, typing: Typing) -> tuple[pa.Array, pa.Array | None]:
+        """The values, and a mask of those that do not fit."""
+        field = schema.field(name)
+        type_ = arrow_type(field.schema) if field else None
+        if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
+            return values, None
+        values = values.cast(pa.string())
+        if typing in (Typing.TEXT, Typing.LOCAL_TEXT):
+            values = pc.utf8_trim_whitespace(values) if name in self.key_fields else values
+            values = pc.if_else(pc.equal(values, ""), None, values)
+        if type_ is None:
+            stays = typing is Typing.TYPED or name in self.key_fields
+            return values if stays else inferred(values, name, self.policy, typing), None
+        if type_ == pa.string():
+            return values, None
+        texts = without_blanks(values)
+        typed = parsed(texts, type_, name, self.policy, typing)
+        return typed, pc.and_(typed.is_null(), texts.is_valid())
+
+
+def set_aside(piece: Piece, rows: pa.Table, faults: Collection[tuple[str, pa.Array]]) -> Piece:
+    """The piece with `rows`, which are its own in other types, less those that a fault's mask names."""
+    if not faults:
+        return replace(piece, rows=rows)
+    good, rejects = np.ones(len(rows), bool), list(piece.rejects)
+    lines = None if piece.lines is None else np.asarray(piece.lines)
+    for reason, mask in faults:
+        bad = np.flatnonzero(mask.to_numpy(zero_copy_only=False) & good)
+        good[bad] = False
+        for place, record in zip(bad, piece.rows.take(bad).to_pylist(), strict=True):
+            rejects.append(Reject(piece.origin, None if lines is None else int(lines[place]), reason, record))
+    left = None if lines is None else lines[good].tolist()
+    return replace(piece, rows=rows.filter(good), lines=left, rejects=tuple(rejects))

@@ -1,0 +1,28 @@
+"""Tables that other people's Hudi wrote: their own rows, upserted again, must each find their key."""
+
+from dataclasses import replace
+
+import pytest
+
+from laketender.ingest.service import upsert
+from laketender.outcome import Blocked
+from laketender.settings import Run
+from laketender.table.table import Table
+from tests.ingest.reading import read
+from tests.support.public_tables import NAMES
+from tests.support.tables import NO_LOCK
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [name for name in NAMES if "lance" not in name and "empty" not in name])
+def test_an_upsert_of_a_tables_own_rows_inserts_nothing(public_table, name):
+    table = Table.open(public_table(name), replace(NO_LOCK, timezone="UTC"))
+    before = read(table)
+    outcome = upsert(table, before, Run(threads=1))
+    if "timebased" in name:
+        assert isinstance(outcome, Blocked)
+        assert "timestamp" in outcome.blocker.lower()
+        return
+    assert (outcome.figures["inserts"], outcome.figures["updates"]) == (0, len(before))
+    own = [column for column in before.column_names if not column.startswith("_hoodie")]
+    assert sorted(map(repr, read(table).select(own).to_pylist())) == sorted(map(repr, before.select(own).to_pylist()))

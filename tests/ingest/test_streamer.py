@@ -1,0 +1,196 @@
+import json
+import os
+import sqlite3
+import threading
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+
+from laketender.errors import UsageError
+from laketender.ingest.policy import Index, IngestPolicy, Operation
+from laketender.ingest.streamer import ingest
+from laketender.outcome import Blocked, Done, Failed, NothingDue
+from laketender.settings import Run
+from laketender.table.table import Table
+from tests.ingest.reading import read
+from tests.support.faults import FaultyDisk, Killed
+from tests.support.history import let_leases_lapse
+from tests.support.tables import NO_LOCK, build, key, plain, rows
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    (folder := tmp_path / "inbox").mkdir()
+    return folder
+
+
+@pytest.fixture
+def policy(tmp_path, inbox):
+    """Inserts, with no index to hide a record that is written twice."""
+    return IngestPolicy(Operation.BULK_INSERT, source=str(inbox), settle_seconds=0, reject_file=str(tmp_path / "bad"))
+
+
+@pytest.fixture
+def t(tmp_path):
+    return build(tmp_path / "table", partitions=())
+
+
+def ids(table):
+    return sorted(read(table)["id"].to_pylist())
+
+
+def rejects(policy):
+    with open(policy.reject_file) as file:
+        return [(each["line"], each["reason"]) for each in map(json.loads, file)]
+
+
+def test_each_file_is_read_once_even_if_it_arrives_with_an_old_time(t, inbox, policy):
+    pq.write_table(rows([0, 1]), inbox / "a.parquet")
+    (inbox / "b.csv").write_text("id,ts\nk002,1\n")
+    for ignored in ("_SUCCESS", ".c.csv", "d.csv.tmp"):
+        (inbox / ignored).write_text("id,ts\nk009,1\n")
+    assert ingest(t.table, policy).figures["inserts"] == 3
+    assert isinstance(ingest(t.table, policy), NothingDue)
+    (inbox / "old.jsonl").write_text('{"id": "k003", "ts": 1}\n')
+    os.utime(inbox / "old.jsonl", (0, 0))
+    (inbox / "a.parquet").unlink()
+    t.upsert([4])
+    assert ingest(t.table, policy).figures["inserts"] == 1
+    assert ids(t.table) == [key(n) for n in range(5)]
+
+
+@pytest.mark.slow
+def test_killed_at_any_storage_call_a_rerun_neither_loses_nor_repeats_a_record(tmp_path, inbox, policy):
+    pq.write_table(rows(range(3)), inbox / "a.parquet")
+    policy, counting = replace(policy, batch_rows=2), FaultyDisk()
+    ingest(counting.table(build(tmp_path / "count", partitions=()).path, NO_LOCK), policy)
+    for call in range(1, counting.calls + 1, 3):
+        t = build(tmp_path / str(call), partitions=())
+        with pytest.raises(Killed):
+            ingest(FaultyDisk(call).table(t.path, NO_LOCK), policy)
+        let_leases_lapse(t.path)
+        assert isinstance(ingest(t.open(), policy), Done | NothingDue)
+        assert ids(t.table) == [key(n) for n in range(3)], call
+
+
+def test_a_lone_file_is_written_each_time_it_is_given_but_resumes_if_cut_short(t, inbox, policy):
+    pq.write_table(rows(range(3)), inbox / "a.parquet")
+    policy, stop = replace(policy, source=str(inbox / "a.parquet"), batch_rows=2), threading.Event()
+    assert ingest(t.table, policy, stop=stop, listener=lambda _: stop.set()).figures["rows"] == 2
+    assert ingest(t.table, policy).figures["rows"] == 1
+    assert ingest(t.table, policy).figures["rows"] == 3
+
+
+def test_of_two_streamers_on_one_source_only_one_commits_a_record(t, inbox, policy):
+    pq.write_table(rows([0]), inbox / "a.parquet")
+
+    def overtaken(given):
+        ingest(t.open(), policy)
+        return given
+
+    assert isinstance(ingest(t.table, policy, transform=overtaken), Blocked)
+    assert ids(t.table) == ["k000"]
+
+
+def test_a_continuous_run_takes_files_as_they_arrive_until_it_is_stopped(t, inbox, policy):
+    pq.write_table(rows([0]), inbox / "0.parquet")
+    stop, heard = threading.Event(), []
+
+    def listener(outcome):
+        heard.append(outcome)
+        pq.write_table(rows([len(heard)]), inbox / f"{len(heard)}.parquet") if len(heard) < 3 else stop.set()
+
+    outcome = ingest(t.table, replace(policy, continuous=True, poll_seconds=0), stop=stop, listener=listener)
+    assert (outcome.figures["commits"], outcome.instant) == (3, heard[-1].instant)
+
+
+def test_bad_records_go_to_the_reject_file_with_their_line_and_reason(t, inbox, policy):
+    (inbox / "a.csv").write_text("id,ts,value\nk000,1,1\n,1,2\nk002,,3\nk003,1,many\nk004,1\nk005,1,5\n")
+    (inbox / "b.jsonl").write_text('{"id": "k006", "ts": 1}\n{"id": "k0\n[1]\n{"id": "k007", "ts": "soon"}\n')
+    outcome = ingest(t.table, policy)
+    assert (outcome.figures["inserts"], outcome.figures["rejected"]) == (3, 7)
+    assert [(line, reason[:34]) for line, reason in sorted(rejects(policy))] == [
+        (2, "not a JSON object (Unterminated st"),
+        (3, "no value for the key id"),
+        (3, "not a JSON object (it is another k"),
+        (4, "no value for the ordering column t"),
+        (4, "the column ts is int64, which this"),
+        (5, "the column value is int64, which t"),
+        (6, "2 cells where the header has 3"),
+    ]
+    assert isinstance(ingest(t.table, policy), NothingDue)
+    (inbox / "c.csv").write_text("id,ts\nk008,never\n")
+    assert isinstance(ingest(t.table, policy), Failed)
+    assert isinstance(ingest(t.table, policy), NothingDue)
+
+
+def test_a_damaged_file_is_named_and_does_not_hold_back_earlier_ones(t, inbox, policy):
+    pq.write_table(rows([0]), inbox / "a.parquet")
+    (inbox / "b.parquet").write_bytes((inbox / "a.parquet").read_bytes()[:-9])
+    with pytest.raises(UsageError, match=r"b\.parquet is damaged"):
+        ingest(t.table, policy)
+    assert ids(t.table) == ["k000"]
+
+
+def test_a_merge_leaves_alone_what_a_json_record_leaves_out(t, inbox, policy):
+    t.insert(range(3))
+    records = [{"id": "k000", "value": 5}, {"id": "k001", "note": None}, {"id": "k009", "value": 6}]
+    (inbox / "a.jsonl").write_text("\n".join(json.dumps({**record, "ts": 2}) for record in records))
+    ingest(t.table, replace(policy, operation=Operation.MERGE))
+    assert [(row["value"], row["note"]) for row in plain(read(t.table))][:2] == [(5, "note 0"), (1001, None)]
+    assert rejects(policy) == [(None, "the table has no row with this key")]
+
+
+def test_a_missing_table_is_created_unless_the_run_is_dry_or_a_setting_is_wrong(tmp_path, inbox, policy):
+    (inbox / "a.csv").write_text("Order ID,TS,Zip\n007,1,01234\n8,1,99999\n")
+    path, policy = tmp_path / "new", replace(policy, operation=Operation.UPSERT, key=("order_id",), ordering=("ts",))
+    assert ingest(path, policy, Run(dry_run=True)).figures["inserts"] == 2
+    for wrong, settings, message in [
+        (replace(policy, key=()), NO_LOCK, "name its key"),
+        (replace(policy, key=("id",)), NO_LOCK, "'id' is not among the columns"),
+        (replace(policy, index=Index.SIMPLE), None, "No lock is set"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            ingest(path, wrong, settings=settings)
+    assert not path.exists()
+    ingest(path, policy, settings=NO_LOCK)
+    table = Table.open(path)
+    assert "record_index" in table.properties.indexes
+    assert read(table).select(["order_id", "ts", "Zip"]).to_pylist()[0] == {"order_id": "007", "ts": 1, "Zip": "01234"}
+    with pytest.raises(UsageError, match="key is Zip, but the table exists, and has order_id"):
+        ingest(path, replace(policy, key=("Zip",)), settings=NO_LOCK)
+
+
+def test_a_transform_may_change_names_types_and_rows(t, tmp_path, inbox, policy):
+    (inbox / "a.csv").write_text("id,ts\nk000,t1\nk001,skip\n")
+    (tmp_path / "mine.py").write_text(
+        "import pyarrow.compute as pc\n"
+        "def clean(rows):\n"
+        "    rows = rows.filter(pc.field('ts') != 'skip')\n"
+        "    return {'id': rows['id'], 'ts': pc.utf8_ltrim(rows['ts'], 't').cast('int64')}\n"
+    )
+    with pytest.raises(UsageError, match=r"a\.csv: The transform raised ArrowNotImplementedError"):
+        ingest(t.table, policy, transform=lambda given: pc.negate(given["id"]))
+    ingest(t.table, replace(policy, transform=f"{tmp_path}/mine.py:clean"))
+    assert read(t.table).select(["id", "ts"]).to_pylist() == [{"id": "k000", "ts": 1}]
+
+
+def test_a_query_goes_on_from_its_cursor_and_catches_a_row_that_ties_with_it(t, tmp_path, policy):
+    def add(*numbers_and_times):
+        with closing(sqlite3.connect(tmp_path / "db")) as database, database:
+            database.execute("create table if not exists orders (id text, ts integer)")
+            database.executemany("insert into orders values (?, ?)", [(key(n), ts) for n, ts in numbers_and_times])
+
+    query = "select id, ts, ':50%' as note from orders -- all of them"
+    policy = replace(policy, source=f"sqlite:///{tmp_path}/db", query=query, cursor="ts", batch_rows=2)
+    add((0, 1), (1, 2), (2, 2), (3, 3))
+    assert ingest(t.table, policy).figures["commits"] == 2
+    assert isinstance(ingest(t.table, policy), NothingDue)
+    add((4, 3), (5, 10))
+    assert ingest(t.table, policy).figures["rows"] == 2
+    assert ids(t.table) == [key(n) for n in range(6)]
+    assert set(read(t.table)["note"].to_pylist()) == {":50%"}
+    assert "no such table: gone" in ingest(t.table, replace(policy, query="select * from gone")).message
