@@ -8,12 +8,13 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 
+from laketender.errors import DamagedError
 from laketender.formats.avro.arrow import arrow_field
 from laketender.formats.avro.schema import Schema, with_leading
 from laketender.formats.bloom import Keys
 from laketender.formats.parquet.chunks import Source
 from laketender.formats.parquet.encoding import Compression
-from laketender.formats.parquet.footer import Footer
+from laketender.formats.parquet.footer import Footer, read_footer
 from laketender.formats.parquet.shape import Shape, new_shape
 from laketender.formats.parquet.values import VARIABLE_WIDTH, with_decimal_width
 from laketender.formats.parquet.writer import ROW_GROUP_BYTES, Replacements, Writer
@@ -34,6 +35,19 @@ class WrittenFile:
     @property
     def rows(self) -> int:
         return self.footer.rows
+
+
+def base_footer(storage: Storage, path: str) -> Footer:
+    with storage.reading(path) as file:
+        try:
+            return read_footer(file)
+        except DamagedError as error:
+            raise DamagedError(f"{storage.absolute(path)} cannot be read: {error}. Restore it from a copy.") from error
+
+
+def row_group_bytes_within(memory_bytes: int) -> int:
+    """A row group is held twice while it is encoded, and whatever feeds the writer needs room too."""
+    return min(ROW_GROUP_BYTES, memory_bytes // 8)
 
 
 def write_base_file(
@@ -68,7 +82,7 @@ class BaseFileWriter:
     ) -> None:
         """To copy row groups, give the `shape` of their files. Rows that it cannot hold raise `MisfitError`."""
         self._path, self._options = path, options
-        compression = Compression(options.codec, options.level)
+        compression = Compression(options.codec, options.level, options.threads)
         self._writer = Writer(sink, shape or base_shape(schema), compression, row_group_bytes)
         self._keys = KeySummary.empty(options) if options.meta_fields else None
         avro = with_leading(schema, META_COLUMNS).text.encode()

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from laketender.errors import UsageError
+from laketender.formats.parquet.chunks import codec_of
+from laketender.formats.parquet.footer import Footer
 from laketender.settings import require_at_least
 from laketender.table.properties import TableProperties
 
@@ -28,6 +30,7 @@ class BaseFileOptions:
     bloom_error_rate: float = 1e-9
     bloom_max_keys: int = 100_000
     bloom_dynamic: bool = True
+    threads: int = 1
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "level", "bloom_keys", "bloom_max_keys")
@@ -39,16 +42,18 @@ class BaseFileOptions:
             raise UsageError(f"hoodie.index.bloom.fpp is {self.bloom_error_rate}; it must lie between 0 and 1.")
 
     @classmethod
-    def of(cls, options: TableProperties) -> "BaseFileOptions":
-        """From `Table.options`."""
+    def of(cls, options: TableProperties, replaced: Footer | None = None, threads: int = 1) -> "BaseFileOptions":
+        """From `Table.options`. Where they say nothing of compression, the codec is that of the `replaced` file."""
         numbers: dict[str, Any] = {}
         for name, (key, kind) in _NUMBERS.items():
             try:
                 numbers |= {name: kind(options.get(key))} if options.get(key) else {}
             except ValueError:
                 raise UsageError(f"{key} is {options.get(key)!r}; it must be a number.") from None
+        usual = codec_of(replaced) if replaced and "level" not in numbers else None
         return cls(
-            codec=options.get("hoodie.parquet.compression.codec", "gzip").lower() or "uncompressed",
+            codec=options.get("hoodie.parquet.compression.codec", usual or "gzip").lower() or "uncompressed",
+            threads=threads,
             meta_fields=options.has_meta_fields,
             bloom_dynamic=options.get("hoodie.bloom.index.filter.type").upper() != "SIMPLE",
             **numbers,

@@ -37,7 +37,7 @@ def splice_base_file(
         shape = base_shape(schema).as_in(source.footer)
         if shape is None:
             raise MisfitError("the base file's columns are not stored as the table's schema says")
-        if _small_groups(source.footer) > MAX_SMALL_ROW_GROUPS:
+        if small_groups(source.footer) > MAX_SMALL_ROW_GROUPS:
             raise MisfitError("small row groups have piled up")
         keys = _keys(source.footer) if options.meta_fields else None
         with storage.writing(path) as sink:
@@ -50,7 +50,7 @@ def splice_base_file(
             return writer.close()
 
 
-def _small_groups(footer: Footer) -> int:
+def small_groups(footer: Footer) -> int:
     return sum(group.count(GroupField.RAW_SIZE) <= SMALL_ROW_GROUP for group in footer.row_groups)
 
 

@@ -11,6 +11,7 @@ from laketender.formats.parquet.thrift import I64, Struct
 
 READ_SIZE = 16 << 20
 _BLOOM_HEADER_LIMIT = 64
+_CODECS = {0: "uncompressed", 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd"}
 
 
 class ChunkField:
@@ -52,6 +53,12 @@ def _start(meta: Struct) -> int:
     # Some writers say 0 for no dictionary page.
     data = meta.count(MetaField.DATA_PAGE)
     return min(meta.count(MetaField.DICTIONARY_PAGE, 0) or data, data)
+
+
+def codec_of(footer: Footer) -> str | None:
+    """The codec of the file's last chunk, if it has one that we can write."""
+    chunks = [chunk for group in footer.row_groups[-1:] for chunk in group.structs(GroupField.CHUNKS)]
+    return _CODECS.get(chunks[-1].struct(ChunkField.META).count(MetaField.CODEC)) if chunks else None
 
 
 class _Window:

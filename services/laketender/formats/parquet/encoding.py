@@ -36,6 +36,8 @@ _SETTINGS = {
 class Compression:
     codec: str = "gzip"
     level: int | None = None
+    threads: int = 1
+    """How many columns of a new row group are encoded at once."""
 
 
 def empty_footer(schema: pa.Schema) -> Footer:

@@ -5,8 +5,9 @@ inserts. A concatenation copies the row groups of many files.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -28,7 +29,7 @@ Replacements = Iterable[tuple[str, Column]]
 
 
 class Writer:
-    """It holds up to `row_group_bytes` of Arrow rows, and one column in encoded form."""
+    """It holds up to `row_group_bytes` of Arrow rows, and at most the same rows in encoded form."""
 
     def __init__(
         self, sink: BinaryIO, shape: Shape, compression: Compression, row_group_bytes: int = ROW_GROUP_BYTES
@@ -58,13 +59,11 @@ class Writer:
     def flush(self) -> None:
         """End the row group that `write` has begun."""
         batches, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if batches:
-            chunks = (
-                chunk
-                for field in self.shape.arrow
-                for chunk in encode(_column(batches, field), field, self._compression)
-            )
-            self._add_group(sum(batch.num_rows for batch in batches), chunks)
+        if not batches:
+            return
+        with ThreadPoolExecutor(self._compression.threads) as pool:
+            columns = pool.map(lambda f: encode(_column(batches, f), f, self._compression), self.shape.arrow)
+            self._add_group(sum(batch.num_rows for batch in batches), chain.from_iterable(columns))
 
     def copy(self, source: Source, group: int, replacements: Replacements) -> None:
         """Add a row group of a file that fits the shape, byte for byte but for the replaced columns."""

@@ -1,0 +1,1 @@
+"""Clustering: packs small file groups into larger ones, and sorts their rows."""

@@ -1,0 +1,135 @@
+"""Rewrites one group of slices: sorted, or else packed, with column chunks copied wherever they fit."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from laketender.clustering.outputs import Destination, Outputs
+from laketender.clustering.planner import Group
+from laketender.clustering.sort_order import SortOrder
+from laketender.clustering.sorting import sorted_rows
+from laketender.formats.parquet.chunks import Source
+from laketender.formats.parquet.footer import Footer
+from laketender.formats.parquet.shape import Shape
+from laketender.formats.parquet.values import MisfitError
+from laketender.merge.merged_slice import MergedSlice
+from laketender.merge.merger import Merger
+from laketender.merge.rewrite import prove_rows
+from laketender.merge.tally import Tally
+from laketender.table.base_files import base_footer, base_shape
+from laketender.table.base_splice import MAX_SMALL_ROW_GROUPS, small_groups
+from laketender.table.commit_metadata import WriteStat
+from laketender.table.files import FileSlice
+from laketender.table.meta_columns import RECORD_KEY
+
+
+@dataclass(frozen=True)
+class GroupResult:
+    stats: Sequence[WriteStat]
+    tally: Tally
+    files_copied: int = 0
+
+
+@dataclass(frozen=True)
+class _Base:
+    """What is kept of a base file's footer, which with its bloom filter is too large to hold for every file."""
+
+    rows: int
+    fits: bool
+    small_groups: int
+    has_large_groups: bool
+
+
+def rewrite_group(
+    group: Group, order: SortOrder | None, merger: Merger, to: Destination, memory_bytes: int
+) -> GroupResult:
+    shape, bases = _survey(group, to)
+    if order:
+        result = _sort(group, order, merger, to, memory_bytes)
+    else:
+        result = _pack(group, merger, to, shape, _worth_copying(bases))
+    before, after = sum(base.rows for base in bases.values()), sum(stat.rows for stat in result.stats)
+    prove_rows(f"the {len(group.slices)} file groups of partition {group.partition!r}", result.tally, before, after)
+    return result
+
+
+def _survey(group: Group, to: Destination) -> tuple[Shape | None, dict[str, _Base]]:
+    """The layout of the largest file that is stored as the schema says, and each base file by its id."""
+    wanted, shape, bases = base_shape(to.schema), None, {}
+    for file_slice in sorted(group.slices, key=lambda one: -one.base_bytes):
+        if file_slice.base:
+            footer = base_footer(to.transaction.table.storage, file_slice.base.path)
+            shape = shape or wanted.as_in(footer)
+            bases[file_slice.file_id] = _base(footer, shape)
+    return shape, bases
+
+
+def _base(footer: Footer, shape: Shape | None) -> _Base:
+    small = small_groups(footer)
+    return _Base(footer.rows, shape is not None and shape.fits(footer), small, small < len(footer.row_groups))
+
+
+def _worth_copying(bases: Mapping[str, _Base]) -> set[str]:
+    """Many tiny row groups in one file would read as slowly as the tiny files did, so those are encoded together."""
+    few = sum(base.small_groups for base in bases.values()) <= MAX_SMALL_ROW_GROUPS
+    return {file_id for file_id, base in bases.items() if base.fits and (few or base.has_large_groups)}
+
+
+def _sort(group: Group, order: SortOrder, merger: Merger, to: Destination, memory_bytes: int) -> GroupResult:
+    tallies = []
+
+    def batches() -> Iterator[pa.Table]:
+        for file_slice in group.slices:
+            merged = merger.open(file_slice)
+            for batch in merged.batches():
+                to.check()
+                yield batch
+            tallies.append(merged.tally)
+
+    with (
+        sorted_rows(batches(), order, memory_bytes) as (count, ordered),
+        Outputs(to, math.ceil(count / group.output_files)) as outputs,
+    ):
+        for rows in ordered:
+            outputs.write(rows)
+    return GroupResult(outputs.stats, sum(tallies, Tally()))
+
+
+def _pack(group: Group, merger: Merger, to: Destination, shape: Shape | None, copied: set[str]) -> GroupResult:
+    rows_per_file = None
+    if group.output_files > 1:
+        keys = (batch for one in group.slices for batch in merger.open(one, [RECORD_KEY]).batches())
+        rows_per_file = math.ceil(sum(map(len, keys)) / group.output_files)
+        # A plan that asks for more files than it has cannot be met with whole row groups.
+        copied = copied if group.files_saved > 0 else set()
+    if copied:
+        # New values may not fit the old layout. Files of this try are marked, so the commit deletes them.
+        with suppress(MisfitError):
+            return _concatenate(group.slices, merger, Outputs(to, rows_per_file, shape), copied)
+    return _concatenate(group.slices, merger, Outputs(to, rows_per_file), set())
+
+
+def _concatenate(slices: Sequence[FileSlice], merger: Merger, outputs: Outputs, copied: set[str]) -> GroupResult:
+    tally, files_copied = Tally(), 0
+    with outputs:
+        # With the copies first, the rows of the others share row groups.
+        for file_slice in sorted(slices, key=lambda one: one.file_id not in copied):
+            merged = merger.open(file_slice)
+            if in_place := file_slice.file_id in copied and merged.in_place:
+                _copy_base(merged, outputs)
+            for rows in merged.inserts() if in_place else merged.batches():
+                outputs.write(rows)
+            tally, files_copied = tally + merged.tally, files_copied + in_place
+    return GroupResult(outputs.stats, tally, files_copied)
+
+
+def _copy_base(merged: MergedSlice, outputs: Outputs) -> None:
+    base = merged.base
+    assert base, "a merge in place has one"
+    with base.storage.reading(base.path) as file:
+        source = Source(file)
+        for number, changed in enumerate(merged.patches()):
+            outputs.copy(source, number, changed, base.column(number, RECORD_KEY))

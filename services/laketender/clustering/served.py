@@ -1,0 +1,37 @@
+"""Tables and plans that we do not cluster."""
+
+from collections.abc import Collection
+
+from laketender.errors import RefusedError
+from laketender.table.bucket_signs import has_buckets
+from laketender.table.clustering_plan import ClusteringPlan
+from laketender.table.instant import Instant
+from laketender.table.table import Table
+
+_OUTSIDE_INDEXES = ("HBASE", "FLINK_STATE")
+
+
+def check_index(table: Table, file_ids: Collection[str]) -> None:
+    if has_buckets(table, file_ids):
+        raise RefusedError(
+            "The table has a bucket index, whose writer finds a key's file by its name, so it cannot be clustered. "
+            "Nothing was written. Turn clustering off for this table.",
+            "bucket index",
+        )
+    if (index := table.options.get("hoodie.index.type").upper()) in _OUTSIDE_INDEXES:
+        raise RefusedError(
+            f"The writer's {index} index lies outside the table, and would not learn that rows have moved. "
+            "Nothing was written. Leave this table's clustering to Hudi.",
+            f"{index} index",
+        )
+
+
+def check_plan(table: Table, instant: Instant, plan: ClusteringPlan) -> None:
+    check_index(table, [file_id for _, file_id in plan.file_groups])
+    if plan.strategy_class and not plan.strategy_class.startswith("org.apache.hudi."):
+        feature = f"the strategy {plan.strategy_class}"
+    elif any(source.bootstrap_path for group in plan.groups for source in group.inputs):
+        feature = "bootstrap base files"
+    else:
+        return
+    raise RefusedError(f"The plan of {instant} needs {feature}. Nothing was written. Let Hudi execute it.", feature)

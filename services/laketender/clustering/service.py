@@ -1,0 +1,142 @@
+"""Finishes the plans that are pending, then plans and executes what is due.
+
+A pending plan makes updates to its files fail, so ours is published only when we are about to execute it, and is
+cancelled if we cannot finish it.
+"""
+
+import time
+from contextlib import suppress
+
+from laketender.clustering.execution import Clustered, execute_plan, merger_for
+from laketender.clustering.planner import Plan, plan_clustering
+from laketender.clustering.policy import ClusteringPolicy
+from laketender.clustering.report import done, would_do
+from laketender.clustering.served import check_index, check_plan
+from laketender.clustering.sort_order import wanted_order
+from laketender.clustering.sorting import is_sorted
+from laketender.clustering.writers import Inputs, TouchedError, require_known_writes
+from laketender.errors import BlockedError, CommitUnknownError, LaketenderError
+from laketender.outcome import Blocked, Done, NothingDue, Outcome, outcome_of
+from laketender.settings import DEFAULT_RUN, Run
+from laketender.table.clustering_plan import encode_clustering_plan
+from laketender.table.files import FileSlice
+from laketender.table.instant import Action, Instant
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+from laketender.transaction.heartbeat import liveness
+from laketender.transaction.rollback import roll_back
+from laketender.transaction.served import check_served
+from laketender.transaction.transaction import request
+
+DEFAULT_POLICY = ClusteringPolicy()
+_AFTER_ALL = "~"
+"""Stands for the time of a plan that has none yet: as text, it follows every instant."""
+
+
+def cluster(table: Table, policy: ClusteringPolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN) -> Outcome:
+    return outcome_of(lambda: _cluster(table, policy, run))
+
+
+def _cluster(table: Table, policy: ClusteringPolicy, run: Run) -> Outcome:
+    timeline = table.timeline()
+    check_served(table, timeline)
+    pending = [one for one in timeline.pending(Action.CLUSTERING) if run.instant in (None, one.time)]
+    if run.instant and not pending:
+        return NothingDue(f"No clustering {run.instant} is pending.")
+    if run.dry_run:
+        return _preview_pending(table, timeline, pending[0], run) if pending else _preview(table, policy, run)
+    finished, cancelled = list[Clustered](), list[str]()
+    for instant in pending:
+        try:
+            finished.append(execute_plan(table, instant, policy, run))
+        except TouchedError as error:
+            cancelled.append(_give_way(table, instant, error, run))
+    while not run.instant:
+        result = _cluster_what_is_due(table, policy, run)
+        if not isinstance(result, tuple):
+            return done(finished, cancelled, result) if finished or cancelled else result
+        finished.append(result[0])
+        if not (run.by_hand and result[1]):
+            break
+    return done(finished, cancelled)
+
+
+def _cluster_what_is_due(
+    table: Table, policy: ClusteringPolicy, run: Run
+) -> tuple[Clustered, int] | NothingDue | Blocked:
+    """What was done, and how many groups did not fit in the plan."""
+    plan, timeline = _plan(table, policy, run)
+    if not isinstance(plan, Plan):
+        return plan
+    merger = merger_for(table, timeline, plan, run)
+    for file_slice in plan.slices:
+        merger.check(file_slice)
+    instant = _publish(table, plan, timeline)
+    try:
+        return execute_plan(table, instant, policy, run), plan.groups_left
+    except TouchedError as error:
+        return Blocked(_give_way(table, instant, error, DEFAULT_RUN), error.blocker)
+    except CommitUnknownError:
+        raise
+    except (Exception, KeyboardInterrupt):
+        with suppress(LaketenderError):
+            roll_back(table, instant, drop_plan=True)
+        raise
+
+
+def _plan(table: Table, policy: ClusteringPolicy, run: Run) -> tuple[Plan | NothingDue | Blocked, Timeline]:
+    # A plan that is published must name every partition that it leaves out.
+    view, order = table.view(run.partitions if run.dry_run else None), wanted_order(policy)
+    check_index(table, [file_id for _, file_id in view.groups])
+    if not view.groups:
+        return NothingDue("There are no data files to cluster."), view.timeline
+    merger = merger_for(table, view.timeline, Plan((), order), run)
+
+    def looks_sorted(file_slice: FileSlice) -> bool:
+        # A sensor must not read data at every tick: it sorts the file once, and from then on the name tells.
+        if not run.by_hand or order is None or order.interleaved or file_slice.logs:
+            return False
+        columns = list(dict.fromkeys(name.partition(".")[0] for name in order.columns))
+        return is_sorted(merger.open(file_slice, columns).batches(), order)
+
+    return plan_clustering(view, policy, run, looks_sorted), view.timeline
+
+
+def _publish(table: Table, plan: Plan, planned_at: Timeline) -> Instant:
+    stored = plan.stored(table.storage)
+    with table.locked() as timeline:
+        require_known_writes(timeline)
+        try:
+            Inputs.read_at(planned_at, _AFTER_ALL, stored.file_groups).require_untouched(timeline)
+        except TouchedError as error:
+            raise BlockedError(f"No clustering was planned, since {error}. Run again.", error.blocker) from error
+        for other in timeline.pending(Action.COMPACTION, Action.LOG_COMPACTION, Action.CLUSTERING):
+            if planned_at.find(other.time) is None:
+                raise BlockedError(f"{other} has just been planned. Run again.", other.time)
+        requested = request(table, timeline, Action.CLUSTERING, encode_clustering_plan(stored))
+        instant = table.timeline().find(requested)
+    assert instant
+    return instant
+
+
+def _give_way(table: Table, instant: Instant, error: TouchedError, run: Run) -> str:
+    roll_back(table, instant, run, drop_plan=True)
+    return f"Clustering {instant.time} gave way and was cancelled, since {error}."
+
+
+def _preview(table: Table, policy: ClusteringPolicy, run: Run) -> Outcome:
+    plan, _ = _plan(table, policy, run)
+    return would_do(plan) if isinstance(plan, Plan) else plan
+
+
+def _preview_pending(table: Table, timeline: Timeline, instant: Instant, run: Run) -> Outcome:
+    plan = timeline.clustering_plan(instant)
+    check_plan(table, instant, plan)
+    if (owner := liveness(table, instant, run, timeline)).alive:
+        return Blocked(owner.about(instant), instant.time)
+    minutes = max(int(time.time() - instant.began) // 60, 0)
+    message = (
+        f"Would finish {instant}, or cancel it if a writer has overtaken it. "
+        f"It has held {len(plan.file_groups)} file groups for {minutes} minutes."
+    )
+    return Done(message, instant.time, {"files_before": len(plan.file_groups), "pending_minutes": minutes})
