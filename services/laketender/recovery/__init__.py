@@ -1,0 +1,1 @@
+"""Recovery: undoing what dead owners left, and repairing damaged timeline files."""

@@ -1,0 +1,48 @@
+"""What outlives its instant: markers, heartbeats, and the inflight file of a savepoint that was cut short."""
+
+import time as clock
+
+from laketender.storage.store import FileInfo, Storage
+from laketender.table.files import data_file
+from laketender.table.instant import Action
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+from laketender.transaction.heartbeat import HEARTBEAT_FOLDER, LAPSE_SECONDS
+from laketender.transaction.markers import MARKERS_FOLDER, last_marked, marked_paths, remove_markers
+
+
+def find_leftovers(table: Table, timeline: Timeline, grace_seconds: float) -> tuple[str, ...]:
+    """The times that have some. Hudi starts a heartbeat before its instant, so a fresh one is no leftover."""
+    storage, now = table.storage, clock.time()
+    beats = {file.name: file.modified for file in storage.list(HEARTBEAT_FOLDER) if file.name.isdecimal()}
+    marked = {entry.name for entry in storage.list(MARKERS_FOLDER) if entry.is_folder and entry.name.isdecimal()}
+    half_saved = {one.time: one.modified for one in timeline.pending(Action.SAVEPOINT)}
+
+    def is_stale(time: str) -> bool:
+        last = max(beats.get(time, 0), half_saved.get(time, 0), last_marked(storage, time) if time in marked else 0)
+        return now - last > max(grace_seconds, LAPSE_SECONDS)
+
+    return tuple(sorted(filter(is_stale, {*beats, *marked, *half_saved} - _pending_times(timeline))))
+
+
+def remove_leftovers(table: Table, time: str) -> None:
+    with table.locked() as timeline:
+        if time in _pending_times(timeline):
+            return
+        for savepoint in timeline.pending(Action.SAVEPOINT):
+            if savepoint.time == time:
+                table.storage.delete_all(file.path for file in savepoint.files.values())
+    if not timeline.is_committed(time):
+        _delete_marked_files(table.storage, time)
+    remove_markers(table.storage, time)
+    table.storage.delete(f"{HEARTBEAT_FOLDER}/{time}")
+
+
+def _pending_times(timeline: Timeline) -> set[str]:
+    return {one.time for one in timeline.pending() if one.action is not Action.SAVEPOINT}
+
+
+def _delete_marked_files(storage: Storage, time: str) -> None:
+    """A task that outlived its rollback wrote them, and they would pass for committed once archival passed them."""
+    files = (data_file(FileInfo(path, 0, 0)) for path in marked_paths(storage, time))
+    storage.delete_all(file.path for file in files if file and file.instant == time)

@@ -1,0 +1,85 @@
+"""Finishing or undoing what dead owners left. Each step judges the owner again under the lock."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
+
+from laketender.outcome import Blocked, Done, Failed, Outcome, outcome_of
+from laketender.recovery.leftovers import remove_leftovers
+from laketender.recovery.planner import RecoveryPlan, plan_recovery
+from laketender.recovery.policy import RecoveryPolicy
+from laketender.settings import DEFAULT_RUN, Run
+from laketender.table.instant import Action, Instant
+from laketender.table.rollback_records import rollback_targets
+from laketender.table.table import Table
+from laketender.transaction.rollback import finish_rollback, roll_back
+from laketender.transaction.served import check_served
+
+Runners = Mapping[Action, Callable[[Table, Run], Outcome]]
+"""For each kind of plan, the service that executes the one that `run.instant` names."""
+
+NO_RUNNERS: Runners = MappingProxyType({})
+DEFAULT_POLICY = RecoveryPolicy()
+_FIGURES = ("rollbacks_finished", "writes_rolled_back", "plans_freed", "plans_rerun", "leftovers_removed")
+
+
+def recover(
+    table: Table, policy: RecoveryPolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN, runners: Runners = NO_RUNNERS
+) -> Outcome:
+    """A dead plan with no runner is left requested, for its own service."""
+    return outcome_of(lambda: _recover(table, policy, run, runners))
+
+
+def _recover(table: Table, policy: RecoveryPolicy, run: Run, runners: Runners) -> Outcome:
+    timeline = table.timeline()
+    plan = plan_recovery(table, timeline, policy, run, runners.keys())
+    if not isinstance(plan, RecoveryPlan):
+        return plan
+    check_served(table, timeline)
+    if run.dry_run:
+        return _preview(plan, runners)
+    # One instant that cannot be recovered must not keep the others waiting.
+    ended = [(figure, outcome_of(step)) for figure, step in _steps(table, plan, run, runners)]
+    done = Counter(figure for figure, outcome in ended if isinstance(outcome, Done))
+    story = [outcome.message for _, outcome in ended if isinstance(outcome, Done)]
+    troubles = [outcome for _, outcome in ended if isinstance(outcome, Failed)]
+    for trouble in (*troubles, *(outcome for _, outcome in ended if isinstance(outcome, Blocked)), plan.blocked):
+        if trouble:
+            return replace(trouble, message=" ".join([trouble.message, *story]))
+    return Done(" ".join(story), None, {name: done[name] for name in _FIGURES}) if story else ended[0][1]
+
+
+def _steps(table: Table, plan: RecoveryPlan, run: Run, runners: Runners) -> Iterator[tuple[str, Callable[[], Outcome]]]:
+    """Each step with the figure that counts it. A step is made only once those before it have run."""
+    timeline = table.timeline()
+    targets = {time for rollback in plan.rollbacks for time in rollback_targets(timeline, rollback)}
+    for rollback in plan.rollbacks:
+        yield "rollbacks_finished", partial(finish_rollback, table, rollback, run)
+    for write in plan.writes:
+        yield "writes_rolled_back", partial(roll_back, table, write, run)
+    for attempt in plan.plans:
+        if attempt.action.writes_data:
+            yield "plans_freed", partial(roll_back, table, attempt, run)
+    for time in plan.leftovers:
+        yield "leftovers_removed", partial(_remove, table, time)
+    for freed in table.timeline().pending(*runners) if runners else ():
+        if freed in plan.plans or freed.time in targets:
+            yield "plans_rerun", partial(runners[freed.action], table, replace(run, instant=freed.time))
+
+
+def _remove(table: Table, time: str) -> Done:
+    remove_leftovers(table, time)
+    return Done(f"Removed the leftovers of {time}.")
+
+
+def _preview(plan: RecoveryPlan, runners: Runners) -> Done:
+    freed = [one for one in plan.plans if one.action.writes_data]
+    rerun = [one for one in plan.plans if one.action in runners]
+    work: list[tuple[Instant, ...] | list[Instant] | tuple[str, ...]]
+    work = [plan.rollbacks, plan.writes, freed, rerun, plan.leftovers]
+    verbs = ("finish", "roll back", "undo the dead attempt at", "rerun", "remove the leftovers of")
+    story = [f"Would {verb} {', '.join(map(str, items))}." for verb, items in zip(verbs, work, strict=True) if items]
+    message = " ".join([*story, plan.blocked.message] if plan.blocked else story)
+    return Done(message, None, dict(zip(_FIGURES, map(len, work), strict=True)))

@@ -1,0 +1,106 @@
+"""The metadata table's part in a restore.
+
+It is unwound like the table, which keeps every index true. An index that cannot be unwound, because it was built
+after the savepoint or its files of that time are gone, is dropped; Hudi's writer builds it again.
+"""
+
+from dataclasses import dataclass, replace
+
+from laketender.errors import BlockedError
+from laketender.metadata.commit import apply
+from laketender.metadata.files_index import listed_files
+from laketender.metadata.reader import IndexReader
+from laketender.metadata.updates import prepare_listing
+from laketender.savepoints.horizon import Horizon
+from laketender.savepoints.unwinding import erase_files, forget, plan_erasure, unpublish
+from laketender.storage.store import join
+from laketender.table.history import archived_completion_times
+from laketender.table.instant import Action, Instant
+from laketender.table.properties import write_properties
+from laketender.table.table import METADATA_FOLDER, Table
+from laketender.table.timeline import Timeline
+from laketender.table.view import TableView, load_view
+
+_INDEXES_KEY = "hoodie.table.metadata.partitions"
+
+
+@dataclass(frozen=True)
+class IndexRestore:
+    horizon: Horizon
+    """On the metadata table's timeline."""
+    dropped: tuple[str, ...] = ()
+
+
+def plan_index_restore(table: Table, timeline: Timeline, commit: Instant, horizon: Horizon) -> IndexRestore:
+    indexes = table.properties.indexes
+    if not indexes:
+        return IndexRestore(horizon)
+    view = table.metadata_table().view(indexes, tolerant=True)
+    for clean in view.timeline.pending(Action.CLEAN):
+        raise BlockedError(
+            f"The metadata table's clean {clean.time} is unfinished. Run `laketender compact-metadata` first.",
+            clean.time,
+        )
+    own = replace(horizon, earlier_but_beyond=horizon.earlier_but_beyond | _ended_later(view, timeline, commit))
+    lost = {group.partition for group in view.groups.values() if own.undoes(group.slices[0].base_instant)}
+    if "files" in lost or _would_revive_archived_logs(view.timeline, timeline, own):
+        return IndexRestore(own, indexes)
+    return IndexRestore(own, tuple(index for index in indexes if index in lost))
+
+
+def unwind_indexes(table: Table, plan: IndexRestore, restore_time: str) -> None:
+    """The caller holds the lock."""
+    kept = [index for index in table.properties.indexes if index not in plan.dropped]
+    if plan.dropped:
+        write_properties(table.storage, {**table.properties.values, _INDEXES_KEY: ",".join(kept)}, replace=True)
+    if not kept:
+        table.storage.delete_folder(METADATA_FOLDER)
+        return
+    for entry in table.storage.list(METADATA_FOLDER):
+        if entry.is_folder and entry.name not in (".hoodie", *kept):
+            table.storage.delete_folder(entry.path)
+    timeline = table.metadata_table().timeline()
+    unpublish(timeline, plan.horizon)
+    erase_files(timeline, plan_erasure(timeline, plan.horizon, kept), restore_time)
+    forget(timeline, plan.horizon, Action.ROLLBACK, Action.RESTORE)
+
+
+def square_files_index(table: Table, timeline: Timeline, restore_time: str) -> None:
+    """Unwinding also undid the index's record of later cleans and rollbacks, whose effects on storage stay."""
+    if reader := IndexReader.of(table, timeline):
+        listed = {
+            join(folder, name): size for folder, files in listed_files(reader).items() for name, size in files.items()
+        }
+        view = load_view(timeline, tolerant=True)
+        stored = {file.path: file.size for group in view.groups.values() for one in group.slices for file in one.files}
+        added = {path: size for path, size in stored.items() if size > listed.get(path, 0)}
+        gone = listed.keys() - stored.keys() - {file.path for file in view.uncommitted}
+        apply(table, restore_time, prepare_listing(table, added, sorted(gone)))
+
+
+def _ended_later(view: TableView, data: Timeline, commit: Instant) -> set[str]:
+    """Delta commits whose times hide that they came after the savepoint. An index's first is named by a counter."""
+    timeline = view.timeline
+    unfinished = {one.time for one in timeline.pending(Action.DELTA_COMMIT)}
+    if commit.completion_time is None:
+        return unfinished
+    firsts = {group.slices[0].base_instant for group in view.groups.values()}
+    counters = {time for time in firsts if time.startswith("0000") and timeline.is_archived(time)}
+    ends = archived_completion_times(timeline.storage, timeline.layout, counters)
+    ends |= {one.time: one.completion_time or one.time for one in timeline.completed(Action.DELTA_COMMIT)}
+    return unfinished | {
+        time for time, end in ends.items() if end > commit.completion_time and not data.commit_at(time)
+    }
+
+
+def _would_revive_archived_logs(timeline: Timeline, data: Timeline, horizon: Horizon) -> bool:
+    """A block stops counting once its commit is archived, which only a compaction of the metadata table allows.
+
+    So that compaction cannot be undone.
+    """
+    compactions = [one.time for one in timeline.completed(Action.COMPACTION, Action.COMMIT)]
+    last_kept = max((time for time in compactions if not horizon.undoes(time)), default="")
+    if not any(map(horizon.undoes, compactions)) or not data.storage.list(data.layout.archive_folder):
+        return False
+    oldest_needed = (one.time for one in timeline.completed(Action.DELTA_COMMIT) if one.time > last_kept)
+    return not last_kept or any(data.is_archived(time) for time in oldest_needed)

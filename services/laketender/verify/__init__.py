@@ -1,0 +1,1 @@
+"""Checking storage, the timeline and every index against each other."""

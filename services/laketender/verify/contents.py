@@ -1,0 +1,118 @@
+"""Every row of the snapshot, read once, against the indexes that describe rows."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pyarrow as pa
+
+from laketender.formats.avro.schema import Schema
+from laketender.merge.merger import Merger
+from laketender.metadata.bloom_index import filter_key, scan_filters
+from laketender.metadata.column_stats import indexed_columns, ranges_of_files
+from laketender.metadata.definitions import Kind
+from laketender.metadata.ranges import Range, union
+from laketender.metadata.reader import IndexReader
+from laketender.settings import MB, Run
+from laketender.table.files import BaseFile, FileSlice
+from laketender.table.meta_columns import FILE_NAME, RECORD_KEY
+from laketender.table.table import Table
+from laketender.table.view import TableView
+from laketender.verify.keys import KEYED, KeyCheck, check_lookups
+from laketender.verify.report import STORAGE, Findings
+from laketender.verify.slices import SliceFacts, SliceReader, digest
+from laketender.verify.statistics import check_column_stats, check_partition_stats
+
+_SLICES_AT_A_TIME = 500
+"""Their statistics are held in memory, and fetched in one pass over the index."""
+
+
+def check_contents(
+    table: Table, view: TableView, schema: Schema, indexes: IndexReader | None, run: Run, findings: Findings
+) -> int:
+    """Returns the number of rows."""
+    reader = _slice_reader(table, view, schema, indexes, run, findings)
+    slices, rows, unread = view.current_slices, 0, 0
+    by_partition, filters = dict[tuple[str, str], Range](), dict[BaseFile, bytes]()
+    with ThreadPoolExecutor(run.threads) as pool:
+        for start in range(0, len(slices), _SLICES_AT_A_TIME):
+            some, read = slices[start : start + _SLICES_AT_A_TIME], dict[FileSlice, SliceFacts]()
+            for done, (one, facts) in enumerate(
+                zip(some, pool.map(partial(_read, reader, findings), some), strict=True)
+            ):
+                run.progress(start + done + 1, len(slices))
+                read |= {one: facts} if facts else {}
+            rows, unread = rows + sum(facts.rows for facts in read.values()), unread + len(some) - len(read)
+            for one, facts in read.items():
+                filters |= {one.base: facts.filter_digest} if one.base and facts.filter_digest else {}
+                for column, found in facts.row_ranges.items():
+                    by_partition[one.partition, column] = union(
+                        [by_partition.get((one.partition, column), Range()), found]
+                    )
+            if indexes and Kind.COLUMN_STATS in indexes.indexes:
+                _check_file_ranges(indexes, reader.ranged, read, findings)
+    if indexes is None:
+        return rows
+    if Kind.PARTITION_STATS in indexes.indexes and table.properties.partition_fields:
+        with findings.reading(Kind.PARTITION_STATS):
+            check_partition_stats(indexes, reader.ranged, by_partition, findings)
+    if Kind.BLOOM_FILTERS in indexes.indexes:
+        with findings.reading(Kind.BLOOM_FILTERS):
+            _check_filters(indexes, filters, findings)
+    _check_keys(indexes, reader.key_checks, unread, findings)
+    return rows
+
+
+def _slice_reader(
+    table: Table, view: TableView, schema: Schema, indexes: IndexReader | None, run: Run, findings: Findings
+) -> SliceReader:
+    """Half of the memory goes to merging. Keys take a twelfth, and several times that while they are compared."""
+    properties, memory = table.properties, run.memory_mb * MB
+    merger = Merger.of(table, view.timeline, schema, memory // 2 // run.threads)
+    plain_key = properties.key_fields[0] if len(properties.key_fields) == 1 else None
+    key = RECORD_KEY if properties.has_meta_fields else plain_key if plain_key in merger.schema.names else None
+    keyed = [one for one in indexes.definitions.values() if one.kind in KEYED] if indexes else []
+    for index in () if key else keyed:
+        findings.add(index.name, "not checked", "the files hold no record keys", is_fault=False)
+    size = sum(one.size for one in view.current_slices)
+    checks = [KeyCheck(index, memory // 12 // len(keyed), size) for index in keyed if key]
+    ranged: Sequence[pa.Field] = []
+    with findings.reading(Kind.COLUMN_STATS):
+        ranged = indexed_columns(indexes, schema) if indexes else []
+    # A reader makes up these columns' values, so files and rows need not agree on them.
+    made_up = {FILE_NAME, *(properties.partition_fields if properties.drops_partition_columns else ())}
+    return SliceReader(merger, key, pa.schema([one for one in ranged if one.name not in made_up]), checks)
+
+
+def _read(reader: SliceReader, findings: Findings, file_slice: FileSlice) -> SliceFacts | None:
+    with findings.reading(STORAGE):
+        return reader.read(file_slice, findings)
+    return None
+
+
+def _check_file_ranges(
+    indexes: IndexReader, columns: pa.Schema, read: Mapping[FileSlice, SliceFacts], findings: Findings
+) -> None:
+    with findings.reading(Kind.COLUMN_STATS):
+        stated = ranges_of_files(indexes, columns, [path for facts in read.values() for path in facts.files_with_rows])
+        for file_slice, facts in read.items():
+            check_column_stats(file_slice, facts, stated, findings)
+
+
+def _check_filters(indexes: IndexReader, footers: Mapping[BaseFile, bytes], findings: Findings) -> None:
+    stated = {key: digest(text) for key, text in scan_filters(indexes)}
+    for file, own in footers.items():
+        if (found := stated.get(filter_key(file.partition, file.name))) != own:
+            problem = "a base file has no filter" if found is None else "a filter is not that of its base file"
+            findings.add(Kind.BLOOM_FILTERS, problem, file.path)
+    check_lookups(indexes, indexes.definitions[Kind.BLOOM_FILTERS], findings)
+
+
+def _check_keys(indexes: IndexReader, checks: Sequence[KeyCheck], unread: int, findings: Findings) -> None:
+    for check in checks:
+        with findings.reading(check.index.name):
+            check_lookups(indexes, check.index, findings)
+            if unread:
+                findings.add(check.index.name, "not checked", "some rows could not be read", is_fault=False)
+            else:
+                check.compare(indexes, findings)

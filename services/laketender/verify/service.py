@@ -1,0 +1,85 @@
+"""Verification. It takes no lock and writes nothing, so it can run beside a writer."""
+
+from dataclasses import replace
+
+from laketender.errors import DamagedError
+from laketender.metadata.definitions import Kind
+from laketender.metadata.reader import IndexReader
+from laketender.outcome import Figure, Outcome, outcome_of
+from laketender.recovery.damage import find_damage
+from laketender.settings import DEFAULT_RUN, Run
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+from laketender.table.view import load_view
+from laketender.transaction.served import check_served
+from laketender.transaction.transaction import refuse_during_restore
+from laketender.verify.contents import check_contents
+from laketender.verify.files import check_commits, check_files_index, check_promises, committed_files, find_orphans
+from laketender.verify.report import STORAGE, TIMELINE, Findings, Report
+
+_MOST_PASSES = 3
+
+
+def verify(table: Table, run: Run = DEFAULT_RUN) -> Outcome:
+    """Done if everything agrees, and Failed, naming each kind of fault, if not."""
+    return outcome_of(lambda: examine(table, run).outcome)
+
+
+def examine(table: Table, run: Run = DEFAULT_RUN) -> Report:
+    """A service that runs meanwhile can fake a fault. So on a table that moves, a fault must show in every pass."""
+    suspects: set[tuple[str, str]] | None = None
+    for _ in range(_MOST_PASSES):
+        table = Table(table.storage, table.settings, table.name)
+        before, report = _progress(table), _one_pass(table, run)
+        if not report.faults or before == _progress(table):
+            return report
+        found = {(fault.area, fault.problem) for fault in report.faults}
+        suspects = found if suspects is None else suspects & found
+    kept = (one for one in report.findings if not one.is_fault or (one.area, one.problem) in (suspects or ()))
+    return replace(report, findings=tuple(kept))
+
+
+def _one_pass(table: Table, run: Run) -> Report:
+    timeline, findings = table.timeline(), Findings()
+    refuse_during_restore(timeline)
+    if not _check_timeline(timeline, TIMELINE, findings):
+        return Report(tuple(findings), (), {})
+    check_served(table, timeline)
+    indexes = None
+    with findings.reading("metadata table"):
+        opened = IndexReader.of(table, timeline)
+        indexes = opened if opened and _check_timeline(opened.timeline, "metadata table", findings) else None
+    view = load_view(timeline)
+    stored, orphans = committed_files(view), find_orphans(view, table.timeline())
+    with findings.reading(STORAGE):
+        check_commits(view, stored, findings)
+        check_promises(view, stored, findings)
+    if indexes:
+        with findings.reading(Kind.FILES):
+            check_files_index(indexes, view, stored, findings)
+    schema = table_schema(timeline, table.properties) if view.groups else None
+    figures: dict[str, Figure] = {
+        "rows": check_contents(table, view, schema, indexes, run, findings) if schema else 0,
+        "files": len(stored),
+        "indexes": len(table.properties.indexes),
+        "orphans": len(orphans),
+        "orphan_bytes": sum(file.size for file in orphans),
+    }
+    return Report(tuple(findings), tuple(file.path for file in orphans), figures)
+
+
+def _check_timeline(timeline: Timeline, area: str, findings: Findings) -> bool:
+    """Whether it is whole. If not, there is no saying which files count."""
+    damage = find_damage(timeline)
+    for one in damage:
+        findings.add(area, "an instant is damaged", one.message)
+    return not damage
+
+
+def _progress(table: Table) -> list[object]:
+    try:
+        indexes = IndexReader.of(table)
+    except DamagedError:
+        indexes = None
+    return [(one, one.state) for one in (*table.timeline(), *(indexes.timeline if indexes else ()))]
