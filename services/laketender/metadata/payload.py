@@ -13,7 +13,11 @@ from laketender.formats.avro.encode import encode_records, whole
 from laketender.formats.avro.schema import Schema, parse_schema
 from laketender.formats.hfile.cells import Cells, binary
 from laketender.table.layout import Layout
-from laketender.table.records import INT, LONG, TEXT, Record, map_of, optional, record
+from laketender.table.records import INT, LONG, Record, array_of, map_of, optional, record
+
+# Without this, Avro hands Hudi text of another Java class, and Hudi's compaction of the metadata table throws.
+_AS_STRING = {"avro.java.string": "String"}
+_STRING = {"type": "string", **_AS_STRING}
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def first_schema(layout: Layout) -> Schema:
     since_8, since_9 = layout.index_version >= 1, layout.index_version >= 2
     wrapped: dict[str, Any] = {kind.title(): kind for kind in ("boolean", "int", "long", "float", "double", "bytes")}
     wrapped |= {
-        "String": "string",
+        "String": _STRING,
         "Date": "int",
         "Decimal": {"type": "bytes", "logicalType": "decimal", "precision": 30, "scale": 15},
         "TimeMicros": {"type": "long", "logicalType": "time-micros"},
@@ -70,11 +74,14 @@ def first_schema(layout: Layout) -> Schema:
         **({"LocalDate": "int"} if since_8 else {}),
     }
     wrappers = [record(f"{name}Wrapper", value=kind) for name, kind in wrapped.items()]
-    value_type = optional(record("HoodieValueTypeInfo", typeOrdinal="int", additionalInfo=TEXT))
+    if since_9:
+        items = ["null", *(wrapper["name"] for wrapper in wrappers)]
+        wrappers.append(record("ArrayWrapper", wrappedValues=optional(array_of(items))))
+    value_type = optional(record("HoodieValueTypeInfo", typeOrdinal="int", additionalInfo=optional(_STRING)))
     statistics = record(
         "HoodieMetadataColumnStats",
-        fileName=TEXT,
-        columnName=TEXT,
+        fileName=optional(_STRING),
+        columnName=optional(_STRING),
         minValue=["null", *wrappers],
         maxValue=["null", *(wrapper["name"] for wrapper in wrappers)],
         **dict.fromkeys(("valueCount", "nullCount", "totalSize", "totalUncompressedSize"), LONG),
@@ -84,27 +91,27 @@ def first_schema(layout: Layout) -> Schema:
     )
     location = record(
         "HoodieRecordIndexInfo",
-        partitionName=TEXT,
+        partitionName=optional(_STRING),
         fileIdHighBits=LONG,
         fileIdLowBits=LONG,
         fileIndex=INT,
-        fileId=TEXT,
+        fileId=optional(_STRING),
         instantTime=LONG,
         fileIdEncoding="int",
         **({"position": LONG} if since_8 else {}),
     )
     bloom = record(
-        "HoodieMetadataBloomFilter", type="string", timestamp="string", bloomFilter="bytes", isDeleted="boolean"
+        "HoodieMetadataBloomFilter", type=_STRING, timestamp=_STRING, bloomFilter="bytes", isDeleted="boolean"
     )
     payloads = {
-        FILE_LIST.field: map_of(record("HoodieMetadataFileInfo", size="long", isDeleted="boolean")),
+        FILE_LIST.field: {**map_of(record("HoodieMetadataFileInfo", size="long", isDeleted="boolean")), **_AS_STRING},
         BLOOM_FILTER.field: bloom,
         COLUMN_RANGE.field: statistics,
         LOCATION.field: location,
         **({SECONDARY_ENTRY.field: record("HoodieSecondaryIndexInfo", isDeleted="boolean")} if since_8 else {}),
     }
     fields = {name: optional(kind) for name, kind in payloads.items()}
-    return parse_schema(json.dumps(record("HoodieMetadataRecord", key="string", type="int", **fields)))
+    return parse_schema(json.dumps(record("HoodieMetadataRecord", key=_STRING, type="int", **fields)))
 
 
 def _without_null_fields(values: pa.Array) -> pa.Array:
