@@ -10,6 +10,7 @@ from laketender.cleaning.policy import CleanPolicy, Keep
 from laketender.cleaning.service import clean
 from laketender.errors import UsageError
 from laketender.outcome import Blocked, Done, NothingDue
+from laketender.retention.archive import archive_instants
 from laketender.retention.archive_log import log_files, read_entries
 from laketender.retention.bounds import data_table_bounds
 from laketender.retention.selection import select_instants
@@ -19,7 +20,8 @@ from laketender.table.history import read_history, read_manifest
 from laketender.table.instant import Action
 from laketender.table.properties import write_properties
 from laketender.table.table import Table
-from tests.support.sketches import RandomHistory, Sketch, everything_in
+from tests.support.history import stored
+from tests.support.sketches import RandomHistory, Sketch
 
 KEEP_3 = ArchivalPolicy(keep_min=3, keep_max=4, keep_delta_commits=1)
 CLEAN_2 = CleanPolicy(retain_commits=2)
@@ -55,9 +57,9 @@ def test_above_the_maximum_the_oldest_commits_go_down_to_the_minimum(tmp_path, v
     assert archive(sketch.table) == NothingDue("30 active commits; archival is due above 30.")
     times += sketch.writes(1, "p/a")
     sketch.table.storage.put(f".hoodie/.temp/{times[0]}/p/x.marker.CREATE", b"")
-    slices, before = sketch.table.view().current_slices, everything_in(tmp_path)
+    slices, before = sketch.table.view().current_slices, stored(tmp_path)
     preview = archive(Table.open(tmp_path), run=Run(dry_run=True))
-    assert everything_in(tmp_path) == before
+    assert stored(tmp_path) == before
     assert archive(sketch.table).figures == preview.figures
     assert (archived(sketch.table), [one.time for one in sketch.table.timeline()]) == (times[:11], times[11:])
     assert sketch.table.view().current_slices == slices
@@ -173,6 +175,16 @@ def test_a_file_of_no_commit_is_not_brought_to_life(tmp_path):
     assert outcome.blocker == f"p/orphan_0-0-0_{failed}.parquet"
     (tmp_path / outcome.blocker).unlink()
     assert archive(sketch.table, KEEP_3).figures["active_commits"] == 3
+
+
+@both_formats
+def test_files_of_commits_that_were_archived_beyond_a_savepoint_are_no_orphans(tmp_path, version):
+    sketch = Sketch(tmp_path, version)
+    times = [sketch.write(f"p/g{number}") for number in range(8)]
+    with sketch.table.locked() as timeline:
+        archive_instants(sketch.table, timeline, timeline.commits[1:3])
+    assert archive(sketch.table, KEEP_3, Run(by_hand=True)).figures["commits_archived"] == 3
+    assert (archived(sketch.table), len(sketch.table.view().current_slices)) == (times[:5], 8)
 
 
 def test_a_cleaner_that_goes_by_versions_is_not_waited_for(tmp_path):

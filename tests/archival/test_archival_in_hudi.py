@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from laketender.archival import service
 from laketender.archival.policy import ArchivalPolicy
 from laketender.archival.service import archive
@@ -16,7 +18,7 @@ from laketender.transaction.rollback import roll_back
 from tests.support.hudi_services import archived_in_hudi, hudi_archives
 from tests.support.sketches import SETTINGS, Sketch
 from tests.support.spark_fixtures import only
-from tests.support.tables import build
+from tests.support.tables import build, plain
 
 KEEP_3 = ArchivalPolicy(keep_min=3, keep_max=4, keep_delta_commits=1)
 
@@ -81,7 +83,7 @@ def test_the_two_archivers_take_turns_and_merge_each_others_files(hudi, tmp_path
         assert [file.level for file in read_manifest(sketch.table.storage, sketch.table.layout).files] == [1, 1]
 
 
-@only("1.0.2", "1.2.0")
+@only(pytest.param("1.0.2", marks=pytest.mark.full), "1.2.0")
 def test_an_upgrade_turns_our_version_6_archive_into_history(hudi, tmp_path):
     built = build(tmp_path / "table", version=6, partitions=())
     table = built.table
@@ -102,6 +104,21 @@ def test_an_upgrade_turns_our_version_6_archive_into_history(hudi, tmp_path):
     assert Table.open(built.path).layout.archive_is_history
     assert set(archived_in_hudi(hudi, built.path)) == gone
     assert hudi.read(built.path)["value"].to_pylist() == [7]
+
+
+def test_hudi_reads_logs_whose_commits_we_archived_before_any_compaction_or_clean_took_them(hudi, tmp_path):
+    built = build(tmp_path / "table", hudi.table_version, partitions=())
+    built.insert(range(5))
+    built.upsert([0], ts=7, value=1)
+    compact(built.table, run=Run(by_hand=True, threads=1))
+    failed = built.leave_pending([1], heartbeat_age=600)
+    roll_back(built.table, built.table.timeline().find(failed))
+    built.upsert([0], ts=7, value=2)
+    built.delete([2])
+    built.upsert([3])
+    policy = ArchivalPolicy(keep_min=1, keep_max=2, keep_delta_commits=1, wait_for_cleaner=False)
+    assert archive(built.table, policy).figures["active_commits"] == 1
+    assert plain(hudi.read(built.path)) == built.expected()
 
 
 def instants_of(table):

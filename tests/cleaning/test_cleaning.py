@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from laketender.cleaning.consumers import with_consumer_warnings
 from laketender.cleaning.policy import CleanPolicy, Keep
 from laketender.cleaning.service import clean
 from laketender.errors import UsageError
@@ -19,7 +20,8 @@ from laketender.table.clean_records import (
 from laketender.table.instant import Action, State
 from laketender.table.table import Table, TableSettings
 from laketender.transaction.transaction import request
-from tests.support.sketches import FILE_BYTES, RandomHistory, Sketch, everything_in
+from tests.support.history import stored
+from tests.support.sketches import FILE_BYTES, RandomHistory, Sketch
 
 KEEP_2 = CleanPolicy(retain_commits=2)
 every_version = pytest.mark.parametrize("version", [6, 8, 9])
@@ -46,9 +48,9 @@ def test_retained_commits_and_the_snapshot_before_them_stay_readable(tmp_path, v
     assert outcome.figures["time_travel_from"] == times[4]
     inflight = sketch.table.timeline().find(outcome.instant).files[State.INFLIGHT]
     assert bool(inflight.size) == (version < 9)
-    before = everything_in(tmp_path)
+    before = stored(tmp_path)
     assert isinstance(clean(sketch.table, KEEP_2), NothingDue)
-    assert everything_in(tmp_path) == before
+    assert stored(tmp_path) == before
 
 
 def test_twenty_commits_are_retained_by_default(tmp_path):
@@ -63,11 +65,11 @@ def test_twenty_commits_are_retained_by_default(tmp_path):
 def test_a_dry_run_gives_the_same_figures_and_needs_no_lock(tmp_path):
     sketch = Sketch(tmp_path, cow=True)
     sketch.writes(6, "p/a", "q/b")
-    before = everything_in(tmp_path)
+    before = stored(tmp_path)
     preview = clean(Table.open(tmp_path), KEEP_2, Run(dry_run=True))
     with pytest.raises(UsageError, match="No lock is set"):
         clean(Table.open(tmp_path, TableSettings()), KEEP_2)
-    assert everything_in(tmp_path) == before
+    assert stored(tmp_path) == before
     assert preview.figures == clean(sketch.table, KEEP_2).figures
 
 
@@ -209,9 +211,9 @@ def test_a_plan_that_names_anything_but_the_tables_data_files_is_refused(tmp_pat
     with sketch.table.locked() as timeline:
         plan = CleanPlan({"p": (str(tmp_path / victim),)}, BY_COMMITS)
         request(sketch.table, timeline, Action.CLEAN, encode_clean_plan(plan))
-    before = everything_in(tmp_path)
+    before = stored(tmp_path)
     assert isinstance(clean(sketch.table), Blocked)
-    assert everything_in(tmp_path) == before
+    assert stored(tmp_path) == before
 
 
 def test_an_unreadable_savepoint_stops_the_cleaner(tmp_path):
@@ -230,6 +232,19 @@ def test_an_unreadable_savepoint_stops_the_cleaner(tmp_path):
 def test_a_setting_out_of_range_is_named(name):
     with pytest.raises(UsageError, match=f"^{name}"):
         CleanPolicy(**{name: -1})
+
+
+@pytest.mark.parametrize("policy", [CleanPolicy(retain_commits=4), versions(4)])
+def test_a_consumer_is_warned_before_it_is_overtaken(tmp_path, policy):
+    sketch, said = Sketch(tmp_path, cow=True), []
+    sketch.write("p/a")
+    checkpoints = {"billing": sketch.table.timeline().commits[0].completion_time}
+    for _ in range(7):
+        sketch.write("p/a")
+        outcome = with_consumer_warnings(clean(sketch.table, policy), sketch.table, policy, checkpoints)
+        said.append("overtaken" if "overtaken" in outcome.message else "'billing' is" in outcome.message)
+    assert said[:4] == [False, False, True, True]
+    assert said[-1] == "overtaken"
 
 
 def test_case_12_a_log_that_completed_after_a_compaction_belongs_to_the_next_plan(tmp_path):

@@ -36,7 +36,7 @@ def assert_twins_agree(hudi, path, policy):
     return len(before - data_files(path))
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, pytest.param(3, marks=pytest.mark.full)])
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.full) for seed in (2, 3))])
 def test_on_twin_copies_of_a_generated_history_both_delete_the_same_files(hudi, tmp_path, seed):
     path, policy = tmp_path / "table", POLICIES[seed % len(POLICIES)]
     history = RandomHistory(Sketch(path, hudi.table_version, cow=seed % 3 == 2), f"{seed} {hudi.release}")

@@ -37,10 +37,6 @@ def data_files(path):
     }
 
 
-def everything_in(path):
-    return {str(file.relative_to(path)): file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
-
-
 class Sketch:
     """Each step returns its instant. Given `hours_ago`, commits start then and follow each `minutes_apart`."""
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from laketender.archival.policy import ArchivalPolicy
+from laketender.retention.archive import in_archive
 from laketender.retention.bounds import Bound, replaced_files_remain
-from laketender.retention.obsolete import Superseded, superseded_slices
+from laketender.retention.obsolete import Superseded, commit_before, superseded_slices
 from laketender.retention.progress import cleaning_progress
 from laketender.settings import Run
 from laketender.table.clean_records import BY_VERSIONS, last_clean
@@ -27,7 +28,8 @@ def look_for_leftovers(timeline: Timeline, commits: Sequence[Instant], policy: A
     clean, progress = last_clean(timeline), cleaning_progress(timeline)
     waits = policy.wait_for_cleaner and not (clean and clean.policy == BY_VERSIONS)
     touched = {partition for commit in commits for partition, _ in timeline.commit_metadata(commit).file_groups}
-    everywhere = run.by_hand or (waits and progress is None)
+    # One look everywhere lets the cleaner go on incrementally. A sensor's dry run records nothing, so it saves that.
+    everywhere = run.by_hand or (waits and progress is None and not run.dry_run)
     view = load_view(timeline, None if everywhere else touched)
     superseded, end = superseded_slices(view), timeline.commits[len(commits)].time
     active = [one for one in superseded if timeline.commit_at(one.by)]
@@ -50,13 +52,18 @@ def _cleaner_is_behind(slice_: Superseded) -> Bound:
 def _orphans(view: TableView) -> Iterator[Bound]:
     """A file that no commit claims starts to count once the timeline begins after it."""
     timeline = view.timeline
-    for file in view.uncommitted:
+    unclaimed = [
+        file
+        for file in view.uncommitted
         # A log that is named for its slice is judged block by block, and a rollback has voided these blocks.
-        counts = isinstance(file, BaseFile) or timeline.layout.logs_name_their_commit
-        if counts and not timeline.is_committed(file.instant) and timeline.find(file.instant) is None:
-            reason = (
-                f"{timeline.storage.absolute(file.path)} belongs to no commit, but its rows would appear once the "
-                "commits before it were archived. `laketender verify` lists such files; move them out of the table."
-            )
-            earlier = [commit.time for commit in timeline.commits if commit.time < file.instant]
-            yield Bound(earlier[-1] if earlier else file.instant, reason, file.path, True)
+        if isinstance(file, BaseFile) or timeline.layout.logs_name_their_commit
+        if not timeline.is_committed(file.instant) and timeline.find(file.instant) is None
+    ]
+    # Hudi can archive beyond a savepoint. Once that is deleted, good files look unclaimed until its commit goes too.
+    archived = in_archive(timeline, {file.instant for file in unclaimed})
+    for file in (file for file in unclaimed if file.instant not in archived):
+        reason = (
+            f"{timeline.storage.absolute(file.path)} belongs to no commit, but its rows would appear once the "
+            "commits before it were archived. `laketender verify` lists such files; move them out of the table."
+        )
+        yield Bound(commit_before(timeline, file.instant) or file.instant, reason, file.path, True)

@@ -63,7 +63,9 @@ def plan_clean(
         if waiting:
             advice = "Let it finish or, if its job is dead, run `laketender recover`."
             return Blocked(f"{len(waiting)} files are past retention, but wait for {pending}. {advice}", pending.time)
-    reason_for_none = f"No file is past retention ({len(files_of(superseded))} superseded ones are still kept)."
+    reason_for_none = "No file is past retention."
+    if superseded:
+        reason_for_none += f" Retained snapshots still need {len(files_of(superseded))} superseded files."
     waits_for_compaction = _uncompacted_logs(timeline, boundary)
     return NothingDue(" ".join(notes + waits_for_compaction) or reason_for_none)
 

@@ -4,12 +4,13 @@ Any other order of deletion revives an instant as pending, or leaves a hole in t
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from laketender.retention.archive_log import append_to_log
+from laketender.retention.archive_log import append_to_log, completed_in, log_files
 from laketender.retention.history_writer import append_to_history
 from laketender.storage.store import PARALLEL_REQUESTS
+from laketender.table.history import archived_completion_times
 from laketender.table.instant import Instant, State
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
@@ -36,6 +37,16 @@ def archive_instants(table: Table, timeline: Timeline, instants: Sequence[Instan
     for one in instants:
         for path in (*repeats.get(one, ()), one.files[State.COMPLETED].path):
             storage.delete(path)
+
+
+def in_archive(timeline: Timeline, times: Collection[str]) -> set[str]:
+    """Those of the times that the archive holds. On version 6 this reads all of it."""
+    storage, layout = timeline.storage, timeline.layout
+    if layout.archive_is_history or not times:
+        return archived_completion_times(storage, layout, times).keys() & set(times)
+    return {time for path in log_files(storage, layout).values() for time, _ in completed_in(storage, path)} & set(
+        times
+    )
 
 
 def _repeated_completions(timeline: Timeline, instants: Sequence[Instant]) -> dict[Instant, list[str]]:

@@ -23,23 +23,26 @@ from laketender.table.table import Table
 _NAME = re.compile(r"\.commits_\.archive\.(\d+)(?:_\d+-\d+-\d+)?")
 _CONTENT_VERSION = 3
 _PARSED_ENTRY = fastavro.parse_schema(ENTRY)
+# Hudi 1.2 casts these values to Java's String, and gets another class unless the file's own schema asks for that one.
+_ENTRY_TEXT = json.dumps(ENTRY).replace('"string"', '{"type": "string", "avro.java.string": "String"}')
 
 
 def append_to_log(table: Table, instants: Sequence[Instant], contents: Mapping[str, bytes]) -> None:
     """`contents` has each of the instants' files that is not empty, by path."""
     files = log_files(table.storage, table.layout)
-    newest, known = max(files, default=0), set()
-    # An archival that was cut short wrote the newest file. If Hudi tore that one, nothing was deleted after it.
-    with suppress(DamagedError):
-        for entry in read_entries(table.storage, files[newest]) if files else ():
-            known.add((entry["commitTime"], entry["actionType"], entry["actionState"]))
-    zone = table.zone(table.timeline())
-    new = [one for one in instants if (one.time, one.action.completes_as, "COMPLETED") not in known]
+    wanted, known = {(one.time, one.action.completes_as.value) for one in instants}, set()
+    # Archivals that were cut short wrote the newest files.
+    for number in sorted(files, reverse=True):
+        if not (found := completed_in(table.storage, files[number]) & wanted):
+            break
+        known |= found
+    new = [one for one in instants if (one.time, one.action.completes_as) not in known]
     if not new:
         return
+    zone, newest = table.zone(table.timeline()), max(files, default=0)
     records = [record for one in new for record in _records(one, contents, table.layout, zone)]
     content = b"".join([struct.pack(">ii", _CONTENT_VERSION, len(records)), *records])
-    block = write_block(BlockKind.AVRO, {Header.SCHEMA: json.dumps(ENTRY)}, content)
+    block = write_block(BlockKind.AVRO, {Header.SCHEMA: _ENTRY_TEXT}, content)
     table.storage.create(f"{table.layout.archive_folder}/.commits_.archive.{newest + 1}_1-0-1", block)
 
 
@@ -48,6 +51,16 @@ def log_files(storage: Storage, layout: Layout) -> dict[int, str]:
     return {
         int(name[1]): file.path for file in storage.list(layout.archive_folder) if (name := _NAME.fullmatch(file.name))
     }
+
+
+def completed_in(storage: Storage, path: str) -> set[tuple[str, str]]:
+    """Times and actions. A file that Hudi tore counts as far as it goes: nothing was deleted on its account."""
+    found = set()
+    with suppress(DamagedError):
+        for entry in read_entries(storage, path):
+            if entry.get("actionState") in (None, "COMPLETED"):
+                found.add((entry["commitTime"], entry["actionType"]))
+    return found
 
 
 def read_entries(storage: Storage, path: str) -> Iterator[Record]:
