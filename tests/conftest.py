@@ -1,6 +1,11 @@
 import os
 
-pytest_plugins = ["tests.support.public_tables", "tests.support.servers", "tests.support.spark_fixtures"]
+pytest_plugins = [
+    "tests.support.command_line",
+    "tests.support.public_tables",
+    "tests.support.servers",
+    "tests.support.spark_fixtures",
+]
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",

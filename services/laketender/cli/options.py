@@ -34,7 +34,7 @@ def _option(name: str, metavar: str | None, panel: str, help: str, **more: Any) 
 
 Lock = Annotated[
     Provider | None,
-    _option("--lock", None, _WRITER, "The writer's lock. `none` states that no writer runs now.", case_sensitive=False),
+    _option("--lock", None, _WRITER, "Its lock; `none` states that no writer runs now.", case_sensitive=False),
 ]
 Timezone = Annotated[str | None, _option("--timezone", "ZONE", _WRITER, "The zone of its instants, such as UTC.")]
 Writer = Annotated[str | None, _option("--writer", "RELEASE", _WRITER, "Its Hudi release, such as 1.2.")]

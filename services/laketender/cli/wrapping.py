@@ -4,8 +4,10 @@ import dataclasses
 import inspect
 import os
 from collections.abc import Callable
+from copy import copy
+from enum import EnumType
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 
 import typer
 
@@ -38,12 +40,24 @@ def as_command(function: Callable[..., Any]) -> Callable[..., None]:
     spread = [one for name, one in own.items() if name not in shared]
     spread += [one for group in fields.values() for one in group.values()]
     spread.sort(key=lambda one: one.name != "table")
-    parameters = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY) for one in spread]
+    parameters = [one.replace(kind=inspect.Parameter.KEYWORD_ONLY, annotation=_tidy(one.annotation)) for one in spread]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {one.name: one.annotation for one in parameters}
     # The help screen keeps a docstring's line breaks, which suit the source and not the terminal.
     command.__doc__ = "\n\n".join(" ".join(part.split()) for part in (function.__doc__ or "").split("\n\n"))
     return command
+
+
+def _tidy(annotation: Any) -> Any:
+    """Typer would label a flag `<bool>`, and fold a list of choices in the middle of a word."""
+    if get_origin(annotation) is not Annotated:
+        return annotation
+    kind, info = get_args(annotation)[0], copy(get_args(annotation)[1])
+    if kind is bool:
+        info.metavar = " "
+    for choices in (one for one in get_args(kind) or [kind] if isinstance(one, EnumType)):
+        info.metavar, info.help = "NAME", f"{info.help} One of {', '.join(choices)}."
+    return Annotated[kind, info]
 
 
 def _is_group(kind: Any) -> bool:

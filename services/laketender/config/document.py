@@ -127,11 +127,11 @@ class Node:
 
 def _syntax_error(file: Path, text: str, error: yaml.MarkedYAMLError) -> UsageError:
     lines = text.splitlines()
-    number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
-    begun = error.context_mark.line if error.context_mark else number
-    if "scanning" in (error.context or "") or "flow" in (error.context or ""):
-        number = min(begun, number)
-    for suspect in (number, max(number - 1, 0)):
+    noticed = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    # A quote or a bracket that is left open is noticed only further down.
+    is_unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
+    number = min(error.context_mark.line, noticed) if error.context_mark and is_unclosed else noticed
+    for suspect in (number, noticed, max(number - 1, 0)):
         for pattern, hint in _SYNTAX_HINTS.items():
             if re.search(pattern, lines[suspect]):
                 return UsageError(f"{file}, line {suspect + 1}: this is not valid YAML. {hint}")

@@ -1,6 +1,8 @@
 """A writer's own properties, in the forms in which Spark and Flink jobs keep them."""
 
+import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import javaproperties
@@ -13,8 +15,12 @@ _FLAG = r"""\s*--hoodie-conf\s+(["']?)(?P<key>[\w.-]+)=(?P<value>.*?)\1\s*\\?\s*
 
 
 def read_writer_properties(path: Path) -> dict[str, str]:
-    """From a properties or .conf file, `--hoodie-conf` flags, or one quoted pair a line as in code and SQL."""
-    lines = [_as_property(line) for line in read_text(path).splitlines()]
+    """From a properties or .conf file, `--hoodie-conf` flags, JSON, or a quoted pair a line as in code and SQL."""
+    text = read_text(path)
+    with suppress(ValueError):
+        if isinstance(pairs := json.loads(text), dict):
+            text = json.dumps(pairs, indent=0, ensure_ascii=False)
+    lines = [_as_property(line) for line in text.splitlines()]
     try:
         found = javaproperties.loads("\n".join(lines))
     except ValueError:

@@ -2,7 +2,7 @@
 
 from laketender.config.model import TableConfig
 from laketender.doctor import instants, services, surroundings, symptoms
-from laketender.doctor.findings import Chain, Finding, Severity, chains
+from laketender.doctor.findings import Chain, Finding, Severity, chains, suspects_in
 from laketender.doctor.patient import Patient
 from laketender.errors import DamagedError, RefusedError, StorageError
 from laketender.fleet.standing import Standing
@@ -38,6 +38,5 @@ def diagnose(entry: TableConfig, standing: Standing | None = None, progress: Pro
                 findings.append(finding)
         except (DamagedError, StorageError) as error:
             # What stops one examination must not hide the findings of the others.
-            damaged = [one.about for one in findings if one.kind == "damaged_instant"]
-            findings.append(Finding("unreadable", Severity.CRITICAL, str(error), causes=(*damaged, "damage")))
+            findings.append(Finding("unreadable", Severity.CRITICAL, str(error), causes=suspects_in(str(error))))
     return chains(list(dict.fromkeys(findings)))

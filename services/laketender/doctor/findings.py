@@ -1,5 +1,6 @@
 """Findings, and the chains of cause and effect that they form."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -43,6 +44,11 @@ class Chain:
         yield depth, self.finding
         for effect in self.effects:
             yield from effect.walk(depth + 1)
+
+
+def suspects_in(error: str) -> tuple[str, ...]:
+    """An error has no blocker, but it names the instants that it is about."""
+    return (*re.findall(r"\b\d{14,}\b", error), "damage")
 
 
 def chains(findings: Sequence[Finding]) -> list[Chain]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from laketender.config.services import Service
-from laketender.doctor.findings import Finding, Severity
+from laketender.doctor.findings import Finding, Severity, suspects_in
 from laketender.doctor.patient import Patient
 from laketender.health.units import label, moment, size, span
 from laketender.outcome import Blocked, Done, Failed
@@ -16,7 +16,8 @@ def examine_services(patient: Patient) -> Iterator[Finding]:
     """What is `about` a service is its work; what is about `idle <service>` is why nothing starts that work."""
     for service in (one for one in Service if applies(one, patient.table)):
         yield from _idleness(patient, service)
-        if service is not Service.RECOVERY:
+        # Recovery's work is the dead instants, and clustering has none unless it is asked for.
+        if service is not Service.RECOVERY and (service.on_by_default or patient.entry.service(service).enabled):
             yield from _work(patient, service)
 
 
@@ -29,7 +30,7 @@ def _work(patient: Patient, service: Service) -> Iterator[Finding]:
             yield Finding("blocked", severity, f"{name} is blocked. {message}", about=service, causes=causes)
         case Failed(message):
             evidence = f"{name} cannot run. {message}"
-            yield Finding("failing", Severity.CRITICAL, evidence, about=service, causes=("damage",))
+            yield Finding("failing", Severity.CRITICAL, evidence, about=service, causes=suspects_in(message))
         case Done(message, instant):
             command, causes = (service.command,), (instant or "", f"idle {service}")
             if service is Service.COMPACTION and patient.entry.writer_plans_compaction and not instant:
@@ -60,8 +61,8 @@ def _last_run(patient: Patient, service: Service, run: RunRecord, about: str) ->
     ended = f"The last run of {label(service)}, {span(max(patient.now - run.ended, 0))} ago,"
     if run.outcome == Failed.name:
         remedy = "Mend what it names, then run it again."
-        evidence = f"{ended} failed. {run.message}"
-        yield Finding("last_run_failed", Severity.WARNING, evidence, remedy, (service.command,), about, ("damage",))
+        evidence, causes = f"{ended} failed. {run.message}", suspects_in(run.message)
+        yield Finding("last_run_failed", Severity.WARNING, evidence, remedy, (service.command,), about, causes)
     elif run.outcome == Blocked.name and run.blocker in ("lock", "timezone"):
         # A dry run takes no lock and no time, so it cannot meet these blockers.
         evidence = f"{ended} was blocked. {run.message}"

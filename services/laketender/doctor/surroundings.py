@@ -61,7 +61,7 @@ def examine_clock(patient: Patient) -> Iterator[Finding]:
     try:
         zone = patient.table.zone(patient.timeline)
     except BlockedError as error:
-        remedy = "Until then nothing is written. The zone is that of the writer's JVM, whatever the table says."
+        remedy = "Set `timezone` to the zone of the writer's JVM. No service can commit until then."
         yield Finding("unclear_timezone", Severity.WARNING, str(error), remedy, about="timezone")
         return
     newest = max((one.time for one in patient.timeline), default="")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from laketender.cleaning.consumers import consumer_warnings
 from laketender.cleaning.policy import Keep
 from laketender.cleaning.scope import retention_boundary
 from laketender.config.services import Service
@@ -42,6 +43,8 @@ def examine_logs(patient: Patient) -> Iterator[Finding]:
 
 def examine_cleaning(patient: Patient) -> Iterator[Finding]:
     cleaning, archival = patient.policy(Service.CLEANING), patient.policy(Service.ARCHIVAL)
+    for warning in consumer_warnings(patient.timeline, cleaning, patient.standing.checkpoints):
+        yield Finding("consumer_behind", Severity.WARNING, warning)
     if cleaning.incremental and patient.health.old_files:
         sweep, usual = (patient.dry_run(Service.CLEANING, incremental=one) for one in (False, True))
         if (missed := _files(sweep) - _files(usual)) > 0:

@@ -1,5 +1,6 @@
 """Finding the tables below a folder."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -48,10 +49,16 @@ def find_tables(uri: str, storage_options: Mapping[str, Any] | None = None, dept
             problems.append(str(error))
         return []
 
-    folders = [""]
+    def is_new(folder: str) -> bool:
+        """Links can lead to a folder twice."""
+        place = os.path.realpath(root.absolute(folder)) if root.is_local else folder
+        return seen.setdefault(place, folder) == folder
+
+    seen: dict[str, str] = {}
+    folders = list(filter(is_new, [""]))
     with ThreadPoolExecutor(1 if root.is_local else PARALLEL_REQUESTS) as pool:
         for _ in range(depth + 1):
-            folders = [folder for below in pool.map(visit, folders) for folder in below]
+            folders = list(filter(is_new, sorted(one for below in pool.map(visit, folders) for one in below)))
     return Search(list(_named(root, found)), sorted(problems))
 
 

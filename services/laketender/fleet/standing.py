@@ -14,6 +14,8 @@ class Standing:
     pauses: Mapping[str, Sequence[Pause]] = field(default_factory=dict)
     latest_runs: Mapping[str, Sequence[RunRecord]] = field(default_factory=dict)
     """Each service's newest. Both are by table."""
+    checkpoints: Mapping[str, str] = field(default_factory=dict)
+    """By consumer, where one table was asked for."""
     problem: str | None = None
     """Why the store could not be read. Reports go on without it."""
 
@@ -31,6 +33,7 @@ def read_standing(config: Config, table: str | None = None) -> Standing:
                 pauses[pause.table].append(pause)
             for run in state.latest_runs(table):
                 runs[run.table].append(run)
+            checkpoints = state.checkpoints(table) if table else {}
     except LaketenderError as error:
         return Standing(problem=str(error))
-    return Standing(dict(pauses), dict(runs))
+    return Standing(dict(pauses), dict(runs), checkpoints)

@@ -23,7 +23,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 def _setting(name: str, metavar: str | None, panel: str | None = None) -> Any:
     """An option that is described by the setting of the same name."""
-    help = settings_of(IngestPolicy)[name].help.removeprefix("For a missing table: ")
+    help = settings_of(IngestPolicy)[name].help.removeprefix("For a missing table").lstrip(":; ")
     flag = f"--{name.replace('_', '-')}"
     return typer.Option(
         flag, metavar=metavar, help=help[0].upper() + help[1:], rich_help_panel=panel, case_sensitive=False

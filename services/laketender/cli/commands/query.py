@@ -69,7 +69,8 @@ def query(
 ) -> None:
     """Read rows: the snapshot, the base files alone, an earlier state, or what has changed.
 
-    With both --since and --as-of, it reads what changed between them. The screen leaves out Hudi's meta columns unless
+    As in Hudi, --since goes by completion times from table version 8 on; --as-of then ends the span.
+    The screen leaves out Hudi's meta columns unless
     --columns names them.
     """
     if consumer:

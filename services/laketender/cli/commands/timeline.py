@@ -31,7 +31,9 @@ def timeline(
     elif not shown:
         say(f"{target.name} has no instants yet.")
     else:
-        print_rows(map(_row, shown), ("Instant", "Action", "State", "Age", "Took", ""), right=("Age", "Took"))
+        print_rows(
+            map(_row, shown), ("Instant", "Action", "State", "Completed", "Age", "Took", ""), right=("Age", "Took")
+        )
         if hidden := len(active.instants) - len(shown):
             say(f"{units.counted(hidden, 'earlier instant')} not shown; --limit 0 shows all.")
 
@@ -39,4 +41,4 @@ def timeline(
 def _row(one: InstantReport) -> tuple[Cell, ...]:
     state = (one.state, "" if one.state == "completed" else "yellow")
     took = "" if one.duration_seconds is None else units.span(one.duration_seconds)
-    return one.time, one.action, state, units.span(one.age_seconds), took, one.summary
+    return one.time, one.action, state, one.completion_time or "", units.span(one.age_seconds), took, one.summary

@@ -4,11 +4,16 @@ from typing import Annotated, Any
 
 import typer
 
+from laketender.cleaning.consumers import with_consumer_warnings
 from laketender.cleaning.policy import Keep
 from laketender.cli.options import Job, Partitions, given, names, overridden
 from laketender.cli.running import run_job
 from laketender.config.services import Service
 from laketender.errors import UsageError
+from laketender.fleet.standing import read_standing
+from laketender.outcome import Outcome
+from laketender.settings import Run
+from laketender.table.table import Table
 
 
 def clean(
@@ -36,8 +41,14 @@ def clean(
     if len(retained) > 1:
         raise UsageError("Give only one of --retain-commits, --retain-versions and --retain-hours.")
     keep = next((Keep[name.removeprefix("retain_").upper()] for name in retained), None)
-    more = {"min_age_minutes": min_age_minutes, "incremental": False if full else None}
-    _run(job, Service.CLEANING, partitions, policy=keep, **retained, **more)
+    more = {"policy": keep, "min_age_minutes": min_age_minutes, "incremental": False if full else None}
+    policy = overridden(job.entry.service(Service.CLEANING).policy, **retained, **more)
+
+    def work(table: Table, run: Run) -> Outcome:
+        checkpoints = read_standing(job.config, job.entry.name).checkpoints
+        return with_consumer_warnings(Service.CLEANING.function(table, policy, run), table, policy, checkpoints)
+
+    run_job(job, Service.CLEANING, work, partitions)
 
 
 def cluster(

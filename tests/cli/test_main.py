@@ -1,0 +1,68 @@
+"""The command as a whole process, and its reference pages."""
+
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support.command_line import configure, run
+from tests.support.reference import DOCS, PAGES
+from tests.support.tables import build
+
+NEVER = {"dagster", "pandas", "sqlalchemy", "s3fs", "laketender_orchestration"}
+LISTING_IMPORTS = """
+import atexit, sys
+atexit.register(lambda: print(*sys.modules))
+from laketender.cli.main import main
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("words", "unused"),
+    [
+        ("--help", {"pyarrow", "fsspec", "yaml"}),
+        pytest.param("status --config fleet.yaml", {"pyarrow", "numpy"}, marks=pytest.mark.slow),
+        ("compact t --lock none", {"rich", "yaml", "laketender.cleaning", "laketender.ingest"}),
+    ],
+)
+def test_a_command_imports_only_what_it_uses(here, words, unused):
+    t = build(here / "t")
+    t.insert([0])
+    t.upsert([0])
+    (here / "fleet.yaml").write_text("tables: {t: t}")
+    ended = subprocess.run([sys.executable, "-c", LISTING_IMPORTS, *words.split()], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
+    assert set(ended.stdout.splitlines()[-1].split()) & (NEVER | unused) == set()
+
+
+@pytest.mark.slow
+def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean(here):
+    t = build(here / "[t]")
+    t.insert([0])
+    t.upsert([0])
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-c", "from laketender.cli.main import main; main()", "compact", "[t]", "--lock=none"]
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
+        os.close(terminal)
+        shown = b""
+        with open(screen, "rb", buffering=0) as reader, suppress(OSError):
+            while piece := reader.read(4096):
+                shown += piece
+        assert process.stdout.read().startswith(b'{\n  "table": "[t]",\n  "outcome": "done"')
+    assert b"[t]: compaction" in shown and b"100%" in shown
+
+
+def test_a_misspelt_command_and_a_bad_file_are_status_2(here):
+    assert "Did you mean 'compact'" in run("compcat t", status=2).err
+    configure("tables:\n  t: {path: t, lokc: none}")
+    assert "line 2, tables.t.lokc" in run("compact t", status=2).err
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_reference_pages_are_current(name):
+    assert (DOCS / name).read_text() == PAGES[name](), "run `python -m tests.support.reference`"

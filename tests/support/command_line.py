@@ -1,0 +1,42 @@
+"""The `laketender` command, run in this process from an empty folder."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from laketender.cli.main import build_app
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def run(*words, status=0):
+    """One word is a whole command line, split as a shell would. `status` is asserted, unless it is None."""
+    words = shlex.split(words[0]) if len(words) == 1 else [str(word) for word in words]
+    ended = CliRunner().invoke(build_app(words[:1]), words, catch_exceptions=False, prog_name="laketender")
+    assert status in (None, ended.exit_code), ended.output
+    return Result(ended.exit_code, ended.stdout, ended.stderr)
+
+
+def configure(text):
+    Path("laketender.yaml").write_text(text, encoding="utf-8")
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("LAKETENDER_CONFIG", "LAKETENDER_DEBUG", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path

@@ -1,0 +1,143 @@
+from pathlib import Path
+
+import pytest
+
+from laketender.config.properties import read_writer_properties
+from laketender.storage.locks.protocol import LockSettings, Provider
+from laketender.table.instant import Action
+from tests.support.command_line import configure, run
+from tests.support.hudi import QUIET_WRITER, HudiError
+from tests.support.tables import build, plain
+
+pytestmark = pytest.mark.usefixtures("here")
+MODE, PROVIDER = "hoodie.write.concurrency.mode", "hoodie.write.lock.provider"
+
+
+def listed(settings="", lock="filesystem"):
+    configure(f"tables:\n  t: {{path: t, lock: {lock}, {settings}}}")
+
+
+def options(flags=""):
+    return run(f"writer-config t --json {flags}").json["options"]
+
+
+def check(properties, status):
+    Path("job.properties").write_text("".join(f"{key}={value}\n" for key, value in properties.items()))
+    return run("writer-config t --check job.properties", status=status).out
+
+
+@pytest.mark.parametrize(
+    ("version", "writer", "plans"), [(6, "0.15", True), (8, "1.0", True), (6, "1.2", True), (9, "1.2", False)]
+)
+def test_who_plans_compaction_follows_from_the_release(here, version, writer, plans):
+    build(here / "t", version)
+    listed(f"writer: {writer}, compaction: {{delta_commits: 7}}")
+    printed = run("writer-config t --json").json
+    assert printed["options"]["hoodie.compact.schedule.inline"] == str(plans).lower()
+    assert printed["options"].get("hoodie.compact.inline.max.delta.commits") == ("7" if plans else None)
+    assert bool(printed["change_in_config"]) == plans
+    assert ("hoodie.merge.small.file.group.candidates.limit" in printed["options"]) == (writer == "1.2")
+
+
+def test_the_writer_gives_up_only_the_services_that_are_enabled(here):
+    build(here / "t", cow=True)
+    listed("observe_only: true")
+    observed = options()
+    assert observed[MODE] == "OPTIMISTIC_CONCURRENCY_CONTROL"
+    listed("observe_only: true, archival: true")
+    assert options().keys() - observed.keys() == {"hoodie.archive.automatic"}
+    listed("cleaning: false")
+    assert "hoodie.clean.automatic" not in options()
+    listed("recovery: false")
+    assert "Enable `recovery`" in run("writer-config t").err
+
+
+def test_the_lock_is_named_in_full(here):
+    build(here / "t")
+    listed(lock="{provider: zookeeper, zookeeper_url: 'zk:2181', zookeeper_base_path: /locks}")
+    assert {key.rpartition(".")[2]: value for key, value in options().items() if "zookeeper" in key} == {
+        "url": "zk:2181",
+        "base_path": "/locks",
+        "lock_key": "t",
+    }
+    assert "no writer runs" in run("writer-config t --lock none", status=2).err
+    assert "outside S3" in run("writer-config t --lock storage", status=3).err
+
+
+@pytest.mark.parametrize("flags", ["", "--format python", "--format sql", "--engine flink"])
+def test_what_is_printed_passes_the_check(here, flags):
+    build(here / "t", indexes=("files",))
+    listed("clustering: true", lock="{provider: filesystem, filesystem_path: /locks/注文 t}")
+    Path("job").write_text(run(f"writer-config t {flags}").out)
+    assert read_writer_properties(Path("job")) == options(flags)
+    assert run(f"writer-config t {flags} --check job --json").json["shortfalls"] == []
+
+
+def test_quotes_in_a_value_are_escaped_for_each_language(here):
+    build(here / "t")
+    listed(lock='{provider: filesystem, filesystem_path: "/o\'neil"}')
+    assert "'/o''neil'" in run("writer-config t --engine flink").out
+    assert "'/o\\'neil'" in run("writer-config t --format sql").out
+
+
+def test_the_check_says_what_is_unsafe_and_shows_no_secret(here):
+    build(here / "t")
+    listed()
+    safe = {**options(), "hoodie.datasource.hive_sync.password": "hunter2"}
+    unsafe = {
+        MODE: "single_writer",
+        PROVIDER: "org.apache.hudi.client.transaction.lock.InProcessLockProvider",
+        "hoodie.write.lock.filesystem.path": f"{here}/t/.hoodie/.aux",
+        "hoodie.compact.inline": "TRUE",
+    }
+    report = check(safe | unsafe, status=3)
+    assert all(f"unsafe: {key} is {value};" in report for key, value in unsafe.items()) and "hunter2" not in report
+    assert check(safe | {"hoodie.archive.automatic": "true"}, status=0).startswith("advice: hoodie.archive.automatic")
+    assert "may not read it as Hoodie.Write" in check({key.title(): value for key, value in safe.items()}, status=3)
+
+
+def test_other_ways_to_the_same_end_pass(here):
+    build(here / "t")
+    listed()
+    kept = {key: value for key, value in options().items() if value != "false"}
+    check(kept, status=3)
+    check(kept | {"hoodie.table.services.enabled": "false"}, status=0)
+    check(options() | {MODE: "non_blocking_concurrency_control"}, status=0)
+    listed("clustering: true")
+    check(options() | {MODE: "NON_BLOCKING_CONCURRENCY_CONTROL"}, status=3)
+
+
+def test_hudi_with_these_settings_shares_our_lock_and_leaves_its_services_to_us(here, hudi):
+    t = build(here / "t", hudi.table_version, partitions=(), indexes=("files",))
+    t.insert(range(4))
+    for _ in range(3):
+        t.upsert([0])
+        run("compact t --lock none")
+    run("compact-metadata t --lock none")
+    writer_plans = hudi.table_version < 9
+    listed(f"writer_plans_compaction: {writer_plans}, compaction: {{delta_commits: 1}}, clustering: true")
+    eager = {
+        **dict.fromkeys(("hoodie.compact.inline", "hoodie.clean.automatic", "hoodie.archive.automatic"), "true"),
+        **dict.fromkeys(("hoodie.compact.inline.max.delta.commits", "hoodie.cleaner.commits.retained"), "1"),
+        "hoodie.metadata.compact.max.delta.commits": "1",
+        "hoodie.keep.min.commits": "2",
+        "hoodie.keep.max.commits": "3",
+    }
+    assert all(key in eager for key, value in QUIET_WRITER.items() if value == "false")
+    settings = {**t.hudi_options(), **eager, **options()}
+    impatient = {f"hoodie.write.lock.{key}": "1" for key in ("num_retries", "client.num_retries", "wait_time_ms")}
+    impatient |= {f"hoodie.write.lock.{key}wait_time_ms_between_retry": "1" for key in ("", "client.")}
+    t.upsert([0])
+    before, index_before = t.table.timeline(), t.table.metadata_table().timeline()
+
+    hudi.write(t.path, t.rows([1], value=-1), settings)
+
+    new = [one for one in t.table.timeline() if one not in before.instants]
+    assert set(before) <= set(t.table.timeline())
+    planned = [(Action.COMPACTION, False)] * writer_plans
+    assert [(one.action, one.is_completed) for one in new] == [(Action.DELTA_COMMIT, True), *planned]
+    assert t.table.metadata_table().timeline().completed(Action.COMPACTION) == index_before.completed(Action.COMPACTION)
+    assert run("compact t --json").json["outcome"] == "done"
+    assert [row["value"] for row in plain(hudi.read(t.path, "read_optimized"))] == [5000, -1, 1002, 1003]
+    with t.open(lock=LockSettings(Provider.FILESYSTEM)).locked(), pytest.raises(HudiError, match="acquire lock"):
+        hudi.write(t.path, t.rows([2]), settings | impatient)
