@@ -71,7 +71,9 @@ def _columns(footer: Footer) -> Iterator[tuple[list[Struct], range]]:
             elements, first_leaf, awaited = [], leaf, 1
 
 
-def _append_chunk(body: bytearray, storage: Storage, path: str, meta: Struct, first: Struct, pages: list[Struct]) -> Struct:
+def _append_chunk(
+    body: bytearray, storage: Storage, path: str, meta: Struct, first: Struct, pages: list[Struct]
+) -> Struct:
     start, values = len(body), 0
     # Whatever precedes the first data page is the dictionary.
     dictionary = meta.count(MetaField.DICTIONARY_PAGE, 0) or meta.count(MetaField.DATA_PAGE)
@@ -83,7 +85,12 @@ def _append_chunk(body: bytearray, storage: Storage, path: str, meta: Struct, fi
         values += header.struct(_HEADER_OF_TYPE.get(header.count(1), 0)).count(1)
         body += data
     size = len(body) - start
-    numbers = {MetaField.VALUES: values, MetaField.RAW_SIZE: size, MetaField.STORED_SIZE: size, MetaField.DATA_PAGE: start}
+    numbers = {
+        MetaField.VALUES: values,
+        MetaField.RAW_SIZE: size,
+        MetaField.STORED_SIZE: size,
+        MetaField.DATA_PAGE: start,
+    }
     fields = {number: meta.fields[number] for number in _KEPT_META} | {key: (I64, n) for key, n in numbers.items()}
     return Struct({ChunkField.OFFSET: (I64, start), ChunkField.META: (STRUCT, Struct(fields))})
 
@@ -91,7 +98,11 @@ def _append_chunk(body: bytearray, storage: Storage, path: str, meta: Struct, fi
 def _closed(body: bytearray, footer: Footer, elements: list[Struct], chunks: list[Struct], rows: int) -> bytes:
     root = footer.struct.structs(FileField.SCHEMA)[0].changed({ElementField.CHILDREN: (I32, 1)})
     group = Struct(
-        {GroupField.CHUNKS: thrift.struct_list(chunks), GroupField.RAW_SIZE: (I64, len(body)), GroupField.ROWS: (I64, rows)}
+        {
+            GroupField.CHUNKS: thrift.struct_list(chunks),
+            GroupField.RAW_SIZE: (I64, len(body)),
+            GroupField.ROWS: (I64, rows),
+        }
     )
     own = footer.struct.changed(
         {

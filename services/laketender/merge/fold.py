@@ -109,20 +109,25 @@ class Fold:
     ) -> None:
         """`slots` numbers the row that each change aims at, and `keys` has the key of each number."""
         self.keys, self.rules = keys, rules
-        self._runs, self._slots = runs, np.ascontiguousarray(slots, np.int32)
-        starts = np.cumsum([0, *map(len, runs)]).tolist()
+        self._slots, self._sizes = np.ascontiguousarray(slots, np.int32), [len(each) for each in runs]
+        self._wholes = [each.shape is Shape.WHOLE for each in runs]
+        self._columns = [
+            {} if each.shape is Shape.DELETE else dict(zip(each.rows.column_names, each.rows.columns, strict=True))
+            for each in runs
+        ]
+        starts = np.cumsum([0, *self._sizes]).tolist()
         partials = (start for start, each in zip(starts, runs, strict=False) if each.shape is Shape.PARTIAL)
         self._first_partial = next(partials, len(slots))
         self.has_partials = self._first_partial < len(slots)
         versions = Versions.joined([Versions.of(each, rules, fields) for each in runs])
         winners, self._verdicts = play(versions, self._slots, keys, rules, self._first_partial, against_base=False)
         self.winners = versions.take(winners)
+        self._supplies: dict[str, Supply | None] = {}
         self._sources: dict[tuple[bool, ...], np.ndarray] = {}
 
     def is_whole(self) -> np.ndarray:
         """For each slot, whether its record has every column."""
-        wholes = np.array([each.shape is Shape.WHOLE for each in self._runs], np.uint8) * np.uint8(VALUE)
-        return self._replay(np.repeat(wholes, [len(each) for each in self._runs]), "") >= 0
+        return self._replay(self._offers(self._wholes), "") >= 0
 
     def lends_late(self, name: str) -> bool:
         """Whether a change gives this column to the row even where it loses."""
@@ -130,20 +135,22 @@ class Fold:
 
     def supply(self, field: Field) -> Supply | None:
         """None where no change has anything for the column."""
-        stored = [
-            field_values(each.rows, field.name) if each.shape is not Shape.DELETE else None for each in self._runs
-        ]
-        offered = [
-            values is not None or each.shape is Shape.WHOLE for values, each in zip(stored, self._runs, strict=True)
-        ]
+        if field.name not in self._supplies:
+            self._supplies[field.name] = self._gathered(field)
+        return self._supplies[field.name]
+
+    def _gathered(self, field: Field) -> Supply | None:
+        """The runs give the column up, so that it is not held twice."""
+        stored = [columns.pop(field.name, None) for columns in self._columns]
+        offered = [values is not None or is_whole for values, is_whole in zip(stored, self._wholes, strict=True)]
         if not any(offered):
             return None
         chunks = [
-            default_array(field, len(each)) if values is None else whole(values)
-            for values, each in zip(stored, self._runs, strict=True)
+            chunk
+            for values, size in zip(stored, self._sizes, strict=True)
+            for chunk in ([default_array(field, size)] if values is None else values.chunks)
         ]
-        values = whole(pa.chunked_array(chunks, arrow_type(field.schema)))
-        offers = np.repeat(np.array(offered, np.uint8) * np.uint8(VALUE), [len(each) for each in self._runs])
+        values, offers = whole(pa.chunked_array(chunks, arrow_type(field.schema))), self._offers(offered)
         is_placeholder = placeholders(values, self.rules) & (offers == VALUE)
         if is_placeholder.any():
             offers[is_placeholder] = PLACEHOLDER
@@ -153,6 +160,9 @@ class Fold:
         if signature not in self._sources:
             self._sources[signature] = self._replay(offers, field.name)
         return Supply(values, self._sources[signature], None)
+
+    def _offers(self, by_run: Sequence[bool]) -> np.ndarray:
+        return np.repeat(np.where(by_run, VALUE, NOTHING).astype(np.uint8), self._sizes)
 
     def _replay(self, offers: np.ndarray, name: str) -> np.ndarray:
         verdicts, sources = self._verdicts, np.full(len(self.keys), -1, np.int32)

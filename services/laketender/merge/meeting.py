@@ -42,7 +42,7 @@ class Matches:
 class Meeting:
     def __init__(self, fold: Fold | None, matches: Matches, base_rows: int) -> None:
         self.chosen = matches.chosen
-        self._fold, self._supplies = fold, dict[str, Supply | None]()
+        self._fold = fold
         self.deleted = self.inserted = self._rows = self._slots = self._verdicts = _NO_ROWS
         if fold:
             self._judge(fold, matches)
@@ -95,9 +95,7 @@ class Meeting:
         return overlaid(default_array(field, len(slots)), places, supply.values.take(sources[places]))
 
     def _supply(self, field: Field) -> Supply | None:
-        if field.name not in self._supplies:
-            self._supplies[field.name] = self._fold.supply(field) if self._fold else None
-        return self._supplies[field.name]
+        return self._fold.supply(field) if self._fold else None
 
 
 def overlaid(base: pa.Array, places: np.ndarray, values: pa.Array) -> pa.Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,7 @@ from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema
 from laketender.merge.base_reader import BaseReader
 from laketender.merge.meeting import Meeting, overlaid
+from laketender.merge.spill import release_memory
 from laketender.merge.tally import Tally
 from laketender.table.meta_columns import FILE_NAME, RECORD_KEY
 
@@ -53,8 +55,10 @@ class MergedSlice:
         self.tally = Tally(log_files=logs.log_files, log_blocks=logs.log_blocks, log_records=logs.log_records)
         for meeting in self.parts():
             self.tally += meeting.tally
-            yield from self._survivors(meeting)
-            yield from self._inserts(meeting)
+            for rows in chain(self._survivors(meeting), self._inserts(meeting)):
+                yield rows
+                if self.meeting is None:
+                    release_memory()
             # The next part needs the room.
             del meeting
 

@@ -41,8 +41,8 @@ _SMALL_LOGS = 1 * MB
 
 @dataclass(frozen=True)
 class Merger:
-    """Of `memory_bytes`, decoded changes take a quarter, and as much again while they are sorted into columns. Log
-    files take an eighth, batches a sixteenth, and the rest is left to whoever consumes them."""
+    """Of `memory_bytes`, decoded changes may take a fifth and log files an eighth. The rest is for copies in passing,
+    for what the allocator has yet to give back, and for whoever consumes the batches."""
 
     storage: Storage
     schema: Schema
@@ -97,7 +97,7 @@ class Merger:
         names |= top_columns(tuple(self.ordering.names))
         tally, from_logs = Tally(log_files=len(file_slice.logs), log_blocks=len(blocks)), bool(blocks)
         wanted = None if keys is None else _among(keys)
-        budget, held, weight, spill = max(1, min(self.memory_bytes // 4, _MOST_HELD)), list[Changes](), 0, None
+        budget, held, weight, spill = max(1, min(self.memory_bytes // 5, _MOST_HELD)), list[Changes](), 0, None
         logged = ((run, True) for run in self._logged(file_slice, blocks, names))
         for run, is_logged in chain(logged, ((self._given(run, names), False) for run in changes)):
             tally += Tally(log_records=len(run) * is_logged)
@@ -106,9 +106,9 @@ class Merger:
                 held.append(run)
                 weight += run.weight
             if weight > budget:
-                spill = spill or Spill(budget, max(weight, file_slice.log_bytes))
-                while held:
-                    spill.add(held.pop(0))
+                spill = spill or Spill(budget // 2 + 1, max(weight, file_slice.log_bytes))
+                spill.add(held)
+                weight = 0
 
         def meeting(runs: Sequence[Changes], part: KeyFilter | None) -> Meeting:
             key_filter = (lambda keys: wanted(keys) & part(keys)) if wanted and part else wanted or part
@@ -123,13 +123,14 @@ class Merger:
             )
 
         if spill:
+            spill.add(held)
             return MergedSlice(schema, base, self._batch_bytes, tally, None, lambda: starmap(meeting, spill.parts()))
         met = meeting(held, None)
         return MergedSlice(schema, base, self._batch_bytes, tally + met.tally, met, lambda: iter([met]))
 
     @property
     def _batch_bytes(self) -> int:
-        return min(self.memory_bytes // 16, _MOST_BATCH)
+        return min(self.memory_bytes // 32, _MOST_BATCH)
 
     def _base(self, file_slice: FileSlice) -> BaseReader | None:
         return file_slice.base and BaseReader.open(self.storage, file_slice.base, self.schema)

@@ -2,8 +2,9 @@
 
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from laketender.merge.fields import Values
 from laketender.merge.meeting import KeyFilter
 
 _KEY, _POSITION = "?key", "?position"
-_BUCKETS_PER_BUDGET = 16
+_BUCKETS_PER_BUDGET = 4
 """Enough for logs that decode to several times their size."""
 
 
@@ -35,17 +36,26 @@ class Spill:
         self._file = tempfile.TemporaryFile(prefix="laketender-")  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
-    def add(self, changes: Changes) -> None:
-        buckets = self._buckets(changes.keys)
+    def add(self, runs: list[Changes]) -> None:
+        """Empties `runs`."""
+        tables = _joined((each.shape, _as_table(each)) for each in runs)
+        runs.clear()
+        for shape, table in tables:
+            step = max(1, len(table) * self._budget // _as_changes(shape, table).weight)
+            for start in range(0, len(table), step):
+                release_memory()
+                self._deal(shape, table.slice(start, step).combine_chunks())
+
+    def _deal(self, shape: Shape, table: pa.Table) -> None:
+        buckets = self._buckets(table[_KEY])
         counts = np.bincount(buckets, minlength=len(self._weights))
-        self._weights += counts * (changes.weight // len(changes) + 1)
-        table, start = _as_table(changes.take(pa.array(np.argsort(buckets, kind="stable")))), 0
+        self._weights += counts * (_as_changes(shape, table).weight // len(table) + 1)
+        by_bucket = np.split(np.argsort(buckets, kind="stable"), np.cumsum(counts))
         for bucket in np.flatnonzero(counts).tolist():
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table.slice(start, counts[bucket]))
-            self._pieces.append(_Piece(bucket, changes.shape, *self._write(sink.getvalue())))
-            start += counts[bucket]
+                writer.write_table(table.take(by_bucket[bucket]))
+            self._pieces.append(_Piece(bucket, shape, *self._write(sink.getvalue())))
 
     def parts(self) -> Iterator[tuple[list[Changes], KeyFilter]]:
         """Each with the filter for the keys that belong to it, whether changed or not."""
@@ -62,7 +72,9 @@ class Spill:
             buckets = self._buckets(keys)
             return (first <= buckets) & (buckets < end)
 
-        return [self._read(piece) for piece in self._pieces if first <= piece.bucket < end], belongs
+        release_memory()
+        pieces = ((piece.shape, self._read(piece)) for piece in self._pieces if first <= piece.bucket < end)
+        return [_as_changes(shape, table) for shape, table in _joined(pieces)], belongs
 
     def _buckets(self, keys: Values) -> np.ndarray:
         # A bucket index has already dealt the keys by the low bits of this hash.
@@ -81,12 +93,28 @@ class Spill:
             ) from error
         return offset, data.size
 
-    def _read(self, piece: _Piece) -> Changes:
+    def _read(self, piece: _Piece) -> pa.Table:
+        data = pa.allocate_buffer(piece.size)
         self._file.seek(piece.offset)
-        table = pa.ipc.open_stream(self._file.read(piece.size)).read_all()
-        own = [name for name in table.column_names if name not in (_KEY, _POSITION)]
-        positions = table[_POSITION].combine_chunks() if _POSITION in table.column_names else None
-        return Changes(table[_KEY], table.select(own), piece.shape, positions)
+        self._file.readinto(data)
+        return pa.ipc.open_stream(data).read_all()
+
+
+def release_memory() -> None:
+    """The allocator keeps freed memory for a while, and the cap is on what the process holds."""
+    pa.default_memory_pool().release_unused()
+
+
+def _joined(tables: Iterable[tuple[Shape, pa.Table]]) -> list[tuple[Shape, pa.Table]]:
+    """Neighbours of one shape and schema as one."""
+    alike = groupby(tables, lambda pair: (pair[0], pair[1].schema))
+    return [(shape, pa.concat_tables(table for _, table in pairs)) for (shape, _), pairs in alike]
+
+
+def _as_changes(shape: Shape, table: pa.Table) -> Changes:
+    own = [name for name in table.column_names if name not in (_KEY, _POSITION)]
+    positions = table[_POSITION].combine_chunks() if _POSITION in table.column_names else None
+    return Changes(table[_KEY], table.select(own), shape, positions)
 
 
 def _as_table(changes: Changes) -> pa.Table:

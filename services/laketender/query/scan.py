@@ -17,6 +17,7 @@ from laketender.query.partition_values import partition_texts, partition_value
 from laketender.query.where import parse_where
 from laketender.settings import MB
 from laketender.table.files import FileSlice
+from laketender.table.meta_columns import META_COLUMNS
 from laketender.table.schema import table_schema
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
@@ -47,7 +48,8 @@ class Scan:
         schema = _schema(table, timeline, moment)
         merger = Merger.of(table, timeline, schema, memory_bytes, sees=moment.sees if moment else None)
         available = pa.schema([*merger.arrow_schema, *_path_columns(table, schema, merger.schema)])
-        names = tuple(dict.fromkeys(columns or available.names))
+        blank = () if table.properties.has_meta_fields else META_COLUMNS
+        names = tuple(dict.fromkeys(columns or (name for name in available.names if name not in blank)))
         for name in (name for name in names if name not in available.names):
             raise UsageError(f"The table has no column {name!r}. Its columns are {', '.join(available.names)}.")
         return cls(table, timeline, merger, available, names, parse_where(where, available) if where else None)

@@ -1,0 +1,41 @@
+"""Seeded histories that real Hudi wrote: our merge and our compaction show no difference from its snapshot query."""
+
+import pytest
+
+from laketender.compaction.service import compact
+from laketender.outcome import Done
+from laketender.query.snapshot import snapshot
+from laketender.settings import Run
+from laketender.table.table import Table
+from tests.support.histories import History, write_history
+from tests.support.hudi import comparable
+from tests.support.tables import NO_LOCK
+
+V6, V8, V9 = "0.15.0", "1.0.2", "1.2.0"
+PARTIALS, DELETES, UPSERTS = "partial partial upsert remove partial delete", "upsert remove delete", "upsert"
+
+SAMPLE = [
+    *((release, History(1)) for release in (V6, V8, V9)),
+    *((release, History(2, steps=PARTIALS)) for release in (V8, V9)),
+]
+REST = []
+
+
+def cases(histories, *marks):
+    return [pytest.param(release, history, id=f"{release}-{history}", marks=marks) for release, history in histories]
+
+
+@pytest.mark.parametrize(("release", "history"), [*cases(SAMPLE), *cases(REST, pytest.mark.full)])
+def test_merge_and_compaction_equal_hudis_snapshot(hudi, made, history):
+    path = made(write_history, history)
+    table = Table.open(path, NO_LOCK)
+    ours = snapshot(table).read_all()
+    theirs = comparable(hudi.read(path).select(ours.column_names))
+    assert len(theirs) > 200
+    assert comparable(ours) == theirs
+    assert comparable(snapshot(table, memory_bytes=2_000_000).read_all()) == theirs
+
+    outcome = compact(table, run=Run(by_hand=True, threads=1))
+    assert isinstance(outcome, Done), outcome
+    assert not any(each.logs for each in table.view().current_slices)
+    assert comparable(hudi.read(path).select(ours.column_names)) == theirs

@@ -1,0 +1,112 @@
+"""Each query type returns Hudi's rows, on tables that Hudi wrote."""
+
+import json
+
+import pytest
+
+from laketender.compaction.service import compact
+from laketender.outcome import Done
+from laketender.query.cdc import changes
+from laketender.query.incremental import incremental
+from laketender.query.lookup import lookup
+from laketender.query.moment import position_of
+from laketender.query.snapshot import snapshot
+from laketender.settings import Run
+from laketender.table.table import Table
+from tests.support.histories import History, write_history
+from tests.support.hudi import EVENT_TIME_ON_0_15, NO_METADATA, WITHOUT_INDEXES, comparable, table_options
+from tests.support.indexed_tables import indexed_trips
+from tests.support.spark_fixtures import only
+from tests.support.tables import NO_LOCK, rows
+
+BEGIN, END = "hoodie.datasource.read.begin.instanttime", "hoodie.datasource.read.end.instanttime"
+
+
+def just_after(commit):
+    """Releases differ on whether a range includes its start."""
+    return str(int(position_of(commit)) + 1)
+
+
+def test_read_optimized_time_travel_and_incremental(hudi, made):
+    path = made(write_history, History(1))
+    table = Table.open(path)
+    commits = table.timeline().commits
+
+    def agree(ours, query_type, **options):
+        ours = ours.read_all()
+        assert len(ours) > 100
+        assert comparable(ours) == comparable(hudi.read(path, query_type, options=options).select(ours.column_names))
+
+    agree(snapshot(table, read_optimized=True), "read_optimized")
+    agree(snapshot(table, as_of=commits[-2].time), "snapshot", **{"as.of.instant": commits[-2].time})
+    start, end = commits[1], position_of(commits[-2])
+    agree(incremental(table, position_of(start), end), "incremental", **{BEGIN: just_after(start), END: end})
+
+
+def test_filters_and_lookups_through_the_indexes(hudi, made):
+    path = made(indexed_trips)
+    table, theirs = Table.open(path), hudi.rows(path, options=WITHOUT_INDEXES)
+    filters = {
+        "n > 100": lambda row: row["n"] > 100,
+        "city in ('c$51', 'c$1', 'c$9')": lambda row: row["city"] in ("c$51", "c$1", "c$9"),
+        "region = 'east' and amount < 0": lambda row: row["region"] == "east" and row["amount"] < 0,
+        "day = '2024-01-21' or at > '2024-01-05'": lambda row: row["n"] == 20 or row["n"] > 96,
+    }
+    for where, holds in filters.items():
+        assert comparable(snapshot(table, where=where).read_all()) == list(filter(holds, theirs)) != []
+    found = lookup(table, ["k002", "k004", "k023"]).read_all()
+    assert comparable(found) == [row for row in theirs if row["id"] in ("k002", "k023")]
+
+
+def captured(hudi, path, table_type):
+    options = {
+        **table_options("captured", "id", "ts", "region", table_type),
+        **NO_METADATA,
+        **(EVENT_TIME_ON_0_15 if hudi.table_version == 6 else {}),
+        "hoodie.table.cdc.enabled": "true",
+    }
+    hudi.write(path, rows(range(6)), options, "insert")
+    hudi.write(path, rows([1, 2, 7], 2), options)
+    hudi.write(path, rows([2, 3], 3), options, "delete")
+
+
+@pytest.mark.parametrize("table_type", ["MERGE_ON_READ", pytest.param("COPY_ON_WRITE", marks=pytest.mark.full)])
+@only("1.2.0", pytest.param("0.15.0", marks=pytest.mark.full))
+def test_changes_equal_hudis_change_query(hudi, made, table_type):
+    path = str(made(captured, table_type))
+    options = {
+        "hoodie.datasource.query.type": "incremental",
+        "hoodie.datasource.query.incremental.format": "cdc",
+        BEGIN: "0",
+    }
+    theirs = hudi.run(
+        lambda spark: [tuple(row) for row in spark.read.format("hudi").options(**options).load(path).collect()]
+    )
+
+    def image(text):
+        return text and {name: value for name, value in json.loads(text).items() if not name.startswith("_hoodie")}
+
+    ours = [tuple(row.values()) for row in changes(Table.open(path), "earliest").read_all().to_pylist()]
+    assert len(ours) == 11
+    assert sorted(ours, key=repr) == sorted(((op, at, image(a), image(b)) for op, at, a, b in theirs), key=repr)
+
+
+def without_partition_columns(hudi, path):
+    options = {
+        **table_options("dropped", "id", "ts", "region"),
+        **NO_METADATA,
+        "hoodie.datasource.write.drop.partition.columns": "true",
+        "hoodie.datasource.write.hive_style_partitioning": "true",
+    }
+    hudi.write(path, rows(range(4)), options, "insert")
+    hudi.write(path, rows([1, 2], 2), options)
+
+
+@only("1.2.0")
+@pytest.mark.full
+def test_partition_columns_come_from_the_path_where_files_lack_them(hudi, made):
+    path = made(without_partition_columns)
+    table, theirs = Table.open(path, NO_LOCK), hudi.rows(path)
+    assert comparable(snapshot(table).read_all()) == theirs
+    assert isinstance(compact(table, run=Run(by_hand=True)), Done)
+    assert comparable(snapshot(table).read_all()) == hudi.rows(path) == theirs

@@ -1,0 +1,162 @@
+"""Each query on tables of our own writer. `test_against_hudi` holds them against Hudi's rows."""
+
+import pytest
+
+from laketender.cleaning.policy import CleanPolicy
+from laketender.cleaning.service import clean
+from laketender.clustering.policy import ClusteringPolicy
+from laketender.clustering.service import cluster
+from laketender.compaction.service import compact, execute, schedule
+from laketender.errors import UsageError
+from laketender.merge.merger import Merger
+from laketender.outcome import Done
+from laketender.query.cdc import changes
+from laketender.query.consumer import consume
+from laketender.query.incremental import incremental
+from laketender.query.lookup import lookup
+from laketender.query.moment import position_of
+from laketender.query.snapshot import snapshot
+from laketender.settings import Run
+from laketender.state.store import StateStore
+from tests.support.tables import build, key, plain
+
+BY_HAND = Run(by_hand=True, threads=1)
+
+
+def ids(reader):
+    return sorted(int(text[1:]) for text in reader.read_all()["id"].to_pylist())
+
+
+def position(built, time):
+    return position_of(built.table.timeline().commit_at(time))
+
+
+@pytest.fixture
+def opened(monkeypatch):
+    """The slices that queries have opened."""
+    slices, original = [], Merger.open
+    monkeypatch.setattr(Merger, "open", lambda self, one, *rest: slices.append(one) or original(self, one, *rest))
+    return slices
+
+
+@pytest.fixture
+def store(tmp_path):
+    with StateStore(f"sqlite:///{tmp_path}/state.db") as store:
+        yield store
+
+
+@pytest.mark.parametrize("version", [6, 9])
+def test_earlier_states_and_changes_survive_compaction_and_clustering(tmp_path, version):
+    built, states = build(tmp_path / "t", version, partitions=()), {}
+
+    def step(time):
+        states[time] = built.expected()
+        return position(built, time)
+
+    first = step(built.insert(range(4)))
+    second = step(built.upsert([1], value=-1))
+    assert isinstance(schedule(built.table, run=BY_HAND), Done)
+    step(built.delete([2]))
+    assert isinstance(execute(built.table, run=BY_HAND), Done)
+    step(built.upsert([3, 4], value=-3))
+    assert isinstance(cluster(built.table, ClusteringPolicy(sort_by=("value",)), BY_HAND), Done)
+
+    assert {time: plain(snapshot(built.table, as_of=time).read_all()) for time in states} == states
+    assert ids(snapshot(built.table, as_of="2001-01-01")) == []
+    assert ids(incremental(built.table, "earliest")) == [0, 1, 3, 4]
+    assert ids(incremental(built.table, first)) == [1, 3, 4]
+    assert ids(incremental(built.table, first, second)) == [1]
+    assert ids(incremental(built.table, first, columns=["id"], where="value < -1")) == [3, 4]
+    found = changes(built.table, first, columns=["value"]).read_all().to_pylist()
+    images = [(row["op"], *((row[side] or {}).get("value") for side in ("before", "after"))) for row in found]
+    assert images[:2] == [("u", 1001, -1), ("d", 1002, None)]
+    assert set(images[2:]) == {("u", 1003, -3), ("i", None, -3)}
+
+
+def test_filters_and_lookups_open_only_the_file_groups_that_can_match(tmp_path, opened):
+    built = build(tmp_path / "t", indexes=("files", "column_stats", "record_index"))
+    built.insert(range(4), value=1)
+    built.insert(range(4, 8), value=100)
+    built.upsert([0], value=50)
+
+    def read(reader):
+        opened.clear()
+        return ids(reader), len(opened)
+
+    assert read(snapshot(built.table, where="region = 'east'")) == ([0, 2, 4, 6], 2)
+    assert read(snapshot(built.table, where="value > 60")) == ([4, 5, 6, 7], 2)
+    assert read(snapshot(built.table, where="value = 50 or (value = 100 and region = 'west')")) == ([0, 5, 7], 2)
+    assert read(snapshot(built.table, where="_hoodie_record_key = 'k005'")) == ([5], 1)
+    assert read(lookup(built.table, [key(0), "absent"])) == ([0], 1)
+    assert read(lookup(built.table, ["absent"])) == ([], 0)
+
+
+def test_statistics_never_rule_out_a_row_that_is_made_of_two_files(tmp_path):
+    built = build(tmp_path / "t", partitions=(), indexes=("files", "column_stats"))
+    built.insert([1], value=1, note="old")
+    built.merge([1], value=2)
+    assert ids(snapshot(built.table, where="value = 2 and note = 'old'")) == [1]
+    assert ids(snapshot(built.table, where="value = 1")) == []
+    assert ids(snapshot(built.table, where="value = 1", read_optimized=True)) == [1]
+
+
+def test_a_lookup_needs_no_index(tmp_path):
+    built = build(tmp_path / "t")
+    built.insert(range(4))
+    built.delete([1])
+    assert lookup(built.table, [key(1), key(2)], ["note"]).read_all().to_pylist() == [{"note": "note 2"}]
+
+
+def test_a_consumer_moves_on_only_after_success(tmp_path, store):
+    built = build(tmp_path / "t", partitions=())
+    built.insert([1, 2])
+    with pytest.raises(UsageError, match="no checkpoint"), consume(built.table, store, "billing"):
+        pass
+    with consume(built.table, store, "billing", "earliest") as rows:
+        assert ids(rows) == [1, 2]
+    built.upsert([2])
+    with pytest.raises(ZeroDivisionError), consume(built.table, store, "billing") as rows:
+        _ = ids(rows), 1 / 0
+    with pytest.raises(UsageError, match="to the end"), consume(built.table, store, "billing"):
+        pass
+    for expected in ([2], []):
+        with consume(built.table, store, "billing", "earliest") as rows:
+            assert ids(rows) == expected
+
+
+def test_on_version_6_a_consumer_stops_short_of_a_pending_write(tmp_path, store):
+    built = build(tmp_path / "t", 6, partitions=())
+    first = built.insert([1, 2])
+    built.leave_pending([1])
+    built.insert([3])
+    with consume(built.table, store, "billing", "earliest") as rows:
+        assert ids(rows) == [1, 2]
+    assert store.checkpoint(built.table.name, "billing") == first
+
+
+def test_what_the_cleaner_has_passed_is_an_error_and_never_a_gap(tmp_path):
+    built = build(tmp_path / "t", partitions=())
+    first = built.insert([1, 2])
+    for _ in range(3):
+        last = built.upsert([1])
+        assert isinstance(compact(built.table, run=BY_HAND), Done)
+    assert isinstance(clean(built.table, CleanPolicy(retain_commits=2), BY_HAND), Done)
+    for query in (incremental, changes):
+        with pytest.raises(UsageError, match="cleaner has removed"):
+            query(built.table, position(built, first))
+    with pytest.raises(UsageError, match="cleaner has removed"):
+        snapshot(built.table, as_of=first)
+    assert changes(built.table, last).read_all()["op"].to_pylist() == ["u"]
+
+
+def test_a_time_that_is_none_is_named(tmp_path):
+    with pytest.raises(UsageError, match="neither an instant"):
+        snapshot(build(tmp_path / "t").table, as_of="yesterday")
+
+
+def test_other_libraries_take_the_stream(tmp_path):
+    duckdb, polars = pytest.importorskip("duckdb"), pytest.importorskip("polars")
+    built = build(tmp_path / "t")
+    built.insert(range(4))
+    assert len(duckdb.from_arrow(snapshot(built.table)).fetchall()) == 4
+    assert polars.DataFrame(snapshot(built.table)).height == 4
