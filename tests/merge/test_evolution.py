@@ -35,6 +35,7 @@ def test_added_and_widened_columns_reach_the_new_base_file(tmp_path):
     built, _ = two_rows(tmp_path / "t")
     commit_rows(built, rows([1], 5, (), value=7, added="new"))
     commit_rows(built, retyped(rows([3], 6, (), value=9, added="newer"), "value", pa.float64()))
+    assert snapshot(built.table, ["added"]).read_all()["added"].to_pylist() == ["new", None, "newer"]
     assert isinstance(compact(built.table, run=BY_HAND), Done)
     stored = snapshot(built.table, ["id", "value", "added"], read_optimized=True).read_all()
     assert stored.schema.field("value").type == pa.float64()

@@ -71,6 +71,7 @@ def test_a_missing_committed_log_is_damage(built):
     log.unlink()
     with pytest.raises(DamagedError, match=f"which commit {time} wrote, is missing"):
         value(built)
+    assert len(snapshot(built.table, read_optimized=True).read_all()) == 1
 
 
 def test_a_torn_block_of_an_archived_commit_is_damage(built):

@@ -6,6 +6,7 @@ import pytest
 from laketender.compaction.service import compact
 from laketender.errors import RefusedError
 from laketender.outcome import Blocked, Done
+from laketender.query.lookup import lookup
 from laketender.query.snapshot import snapshot
 from laketender.settings import Run
 from tests.support.forged_logs import commit_log, data_block, delete_block, files_of, set_properties
@@ -109,6 +110,15 @@ def test_unknown_rules_are_refused_by_name_before_anything_is_written(tmp_path, 
     assert isinstance(outcome, Blocked)
     assert name in outcome.message
     assert files_of(built) == before
+
+
+def test_a_partial_block_changes_the_rules_for_keys_that_it_does_not_hold(tmp_path):
+    built = one_row(tmp_path / "t")
+    commit_log(built, data_block(rows([2], 5, ())), data_block(rows([2], 6, ()).select(["id", "ts"]), partial="true"))
+    commit_log(built, data_block(row(6, None, "2")))
+    set_properties(built, {FILL: "IGNORE_DEFAULTS"})
+    assert values(built)[0] == values(built, memory_bytes=1, where="id = 'k001'")[0] == (6, None, "2")
+    assert lookup(built.table, ["k001"], ["value"]).read_all().to_pylist() == [{"value": None}]
 
 
 def test_schema_on_read_is_refused(tmp_path):

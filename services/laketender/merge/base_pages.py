@@ -32,7 +32,7 @@ class Excerpt:
 def excerpts(
     storage: Storage, path: str, footer: Footer, group: int, names: Collection[str], rows: np.ndarray
 ) -> list[Excerpt] | None:
-    """One for each of the columns that the file has. `rows` count from the group's start. None without offset indexes."""
+    """One for each of the columns that the file has. `rows` count from the group's start. None with no index."""
     entries = footer.row_groups[group].structs(GroupField.CHUNKS)
     if not all(ChunkField.OFFSET_INDEX in entry for entry in entries):
         return None

@@ -29,6 +29,8 @@ class Changes:
     shape: Shape = Shape.WHOLE
     positions: pa.Array | None = None
     """The base rows that the changes aim at, where a log block names them."""
+    since_partial: bool = False
+    """Set by the merge: this run or an earlier one is partial."""
 
     @classmethod
     def deleting(cls, keys: pa.Array | pa.ChunkedArray, ordering: pa.Table | None = None) -> "Changes":

@@ -1,5 +1,7 @@
 """What the merge reads from a row: its key, and whether it marks itself as deleted."""
 
+from typing import TypeAlias
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +16,7 @@ from laketender.table.meta_columns import RECORD_KEY
 OPERATION = "_hoodie_operation"
 IS_DELETED = "_hoodie_is_deleted"
 
-Values = pa.Array | pa.ChunkedArray
+Values: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 def field_values(rows: pa.Table, path: str) -> Values | None:
@@ -45,8 +47,8 @@ def marker_columns(rules: MergeRules) -> set[str]:
 def record_keys(rows: pa.Table, rules: MergeRules, origin: str) -> Values:
     """Where the table stores no keys, they are rebuilt in the text that its delete blocks hold."""
     paths = rules.key_fields or (RECORD_KEY,)
-    parts = [field_values(rows, path) for path in paths]
-    if any(part is None for part in parts) or (len(parts) == 1 and parts[0].null_count):  # type: ignore[union-attr]
+    parts = [values for path in paths if (values := field_values(rows, path)) is not None]
+    if len(parts) < len(paths) or (len(parts) == 1 and parts[0].null_count):
         raise DamagedError(f"Rows of {origin} have no {', '.join(paths)}, so no change can be matched to them.")
     if len(parts) == 1:
         return java_text(parts[0]) if rules.key_fields else parts[0]

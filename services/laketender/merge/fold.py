@@ -66,7 +66,7 @@ def play(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each slot's winner, and the verdict on each version. `keys` has the key of each slot."""
     count = len(slots)
-    present = tuple(Kind(number) for number in np.flatnonzero(np.bincount(versions.kinds)))
+    present = tuple(Kind(int(number)) for number in np.flatnonzero(np.bincount(versions.kinds)))
     winners, verdicts = np.full(len(keys), -1, np.int32), np.zeros(count, np.uint8)
     stopped = run(
         "fold_winners",
@@ -116,9 +116,8 @@ class Fold:
             for each in runs
         ]
         starts = np.cumsum([0, *self._sizes]).tolist()
-        partials = (start for start, each in zip(starts, runs, strict=False) if each.shape is Shape.PARTIAL)
+        partials = (start for start, each in zip(starts, runs, strict=False) if each.since_partial)
         self._first_partial = next(partials, len(slots))
-        self.has_partials = self._first_partial < len(slots)
         versions = Versions.joined([Versions.of(each, rules, fields) for each in runs])
         winners, self._verdicts = play(versions, self._slots, keys, rules, self._first_partial, against_base=False)
         self.winners = versions.take(winners)

@@ -56,8 +56,9 @@ class _Claim:
 @dataclass(frozen=True)
 class LogScanner:
     timeline: Timeline
-    sees: Callable[[str], bool] | None
+    sees: Callable[[str], bool] | None = None
     _stats: dict[str, dict[GroupKey, list[WriteStat]]] = field(default_factory=dict, repr=False, compare=False)
+    _listings: dict[str, set[str]] = field(default_factory=dict, repr=False, compare=False)
 
     def blocks(self, file_slice: FileSlice, keep_bytes: int) -> list[LogBlock]:
         """Logs are read into memory until they have taken `keep_bytes`; of the others, only the headers."""
@@ -121,10 +122,11 @@ class LogScanner:
 
     def _check_present(self, file_slice: FileSlice, claims: Sequence[_Claim]) -> None:
         """A claimed log that the slice lacks may belong to a later slice, but it has to exist."""
-        own = {log.path for log in file_slice.logs}
-        if others := [claim for claim in claims if claim.path not in own]:
-            present = {file.path for file in self.timeline.storage.list(file_slice.partition)}
-            for claim in (claim for claim in others if claim.path not in present):
+        own, partition = {log.path for log in file_slice.logs}, file_slice.partition
+        for claim in (claim for claim in claims if claim.path not in own):
+            if partition not in self._listings:
+                self._listings[partition] = {file.path for file in self.timeline.storage.list(partition)}
+            if claim.path not in self._listings[partition]:
                 raise DamagedError(f"The log {claim.path}, which commit {claim.instant} wrote, is missing. {_WAY_OUT}")
 
 

@@ -26,6 +26,18 @@ _NO_ROWS = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
+class Setting:
+    """What holds for all parts of a slice."""
+
+    base: BaseReader | None
+    rules: MergeRules
+    ordering: pa.Schema
+    batch_bytes: int
+    from_logs: bool
+    has_partials: bool
+
+
+@dataclass(frozen=True)
 class Matches:
     """The base rows whose keys some change has."""
 
@@ -40,9 +52,9 @@ class Matches:
 
 
 class Meeting:
-    def __init__(self, fold: Fold | None, matches: Matches, base_rows: int) -> None:
+    def __init__(self, fold: Fold | None, matches: Matches, base_rows: int, has_partials: bool) -> None:
         self.chosen = matches.chosen
-        self._fold = fold
+        self._fold, self._has_partials = fold, has_partials
         self.deleted = self.inserted = self._rows = self._slots = self._verdicts = _NO_ROWS
         if fold:
             self._judge(fold, matches)
@@ -52,7 +64,7 @@ class Meeting:
     def _judge(self, fold: Fold, matches: Matches) -> None:
         count = len(matches.rows)
         pairs = Versions.joined([matches.versions, fold.winners.take(matches.slots)])
-        first_partial = 0 if fold.has_partials else 2 * count
+        first_partial = 0 if self._has_partials else 2 * count
         keys = fold.keys.take(matches.slots)
         verdicts = play(pairs, np.tile(np.arange(count), 2), keys, fold.rules, first_partial, against_base=True)[1][
             count:
@@ -60,7 +72,7 @@ class Meeting:
         is_record = fold.winners.kinds == Kind.RECORD
         self.deleted = matches.rows[(verdicts < Verdict.OLD) & ~is_record[matches.slots]]
         # Beside partial blocks, a base row has no gaps for a late change to fill.
-        limit = verdicts < Verdict.OLD if fold.has_partials else verdicts != Verdict.OLD
+        limit = verdicts < Verdict.OLD if self._has_partials else verdicts != Verdict.OLD
         updated = limit & is_record[matches.slots]
         self._rows, self._slots, self._verdicts = matches.rows[updated], matches.slots[updated], verdicts[updated]
         is_record[matches.slots] = False
@@ -77,7 +89,7 @@ class Meeting:
             return _NO_ROWS, base[:0]
         places, verdicts, sources = self._rows[span] - start, self._verdicts[span], supply.sources[self._slots[span]]
         taken, rules = sources >= 0, self._fold.rules
-        if rules.fill is not Fill.NONE and not self._fold.has_partials:
+        if rules.fill is not Fill.NONE and not self._has_partials:
             if supply.is_placeholder is not None:
                 taken &= (verdicts == Verdict.NEW) | ~supply.is_placeholder[sources] | (verdicts == Verdict.OLD_FILLED)
             if not self._fold.lends_late(field.name):
@@ -106,23 +118,13 @@ def overlaid(base: pa.Array, places: np.ndarray, values: pa.Array) -> pa.Array:
     return pa.concat_arrays([base, values]).take(indices)
 
 
-def meet(
-    runs: Sequence[Changes],
-    base: BaseReader | None,
-    rules: MergeRules,
-    fields: pa.Schema,
-    *,
-    key_filter: KeyFilter | None,
-    from_logs: bool,
-    batch_bytes: int,
-) -> Meeting:
+def meet(setting: Setting, runs: Sequence[Changes], key_filter: KeyFilter | None) -> Meeting:
     """Of base rows that share a key, a write reaches all, and a log those that its positions name, or the first."""
     all_keys = whole(pa.chunked_array([whole(each.keys).cast(pa.string()) for each in runs], pa.string()))
     encoded = all_keys.dictionary_encode()
     slots, keys = np.asarray(encoded.indices), encoded.dictionary
-    scanned = base if runs or key_filter else None
-    matches = _matches(scanned, keys, rules, fields, key_filter, batch_bytes)
-    if from_logs and np.bincount(matches.slots).max(initial=0) > 1:
+    matches = _matches(setting, keys, key_filter)
+    if setting.from_logs and np.bincount(matches.slots).max(initial=0) > 1:
         if all(each.positions is not None for each in runs):
             positions = np.concatenate([np.asarray(each.positions) for each in runs])
             targets, firsts, slots = np.unique(positions, return_index=True, return_inverse=True)
@@ -131,9 +133,9 @@ def meet(
         else:
             firsts = np.sort(np.unique(matches.slots, return_index=True)[1])
             matches = matches.take(firsts, matches.slots[firsts])
-    fold = Fold(runs, slots, keys, rules, fields) if runs else None
-    meeting = Meeting(fold, matches, base.metadata.num_rows if base else 0)
-    if fold and fold.has_partials and from_logs:
+    fold = Fold(runs, slots, keys, setting.rules, setting.ordering) if runs else None
+    meeting = Meeting(fold, matches, setting.base.metadata.num_rows if setting.base else 0, setting.has_partials)
+    if fold and setting.has_partials and setting.from_logs:
         for slot in meeting.inserted[~fold.is_whole()[meeting.inserted]]:
             raise RefusedError(
                 f"The logs hold a partial update of the key {keys[int(slot)].as_py()!r}, but no row for it to update. "
@@ -144,16 +146,10 @@ def meet(
     return meeting
 
 
-def _matches(
-    base: BaseReader | None,
-    keys: pa.Array,
-    rules: MergeRules,
-    fields: pa.Schema,
-    key_filter: KeyFilter | None,
-    batch_bytes: int,
-) -> Matches:
+def _matches(setting: Setting, keys: pa.Array, key_filter: KeyFilter | None) -> Matches:
+    fields = setting.ordering
     rows, slots, chosen, ordering = [_NO_ROWS], [_NO_ROWS], [_NO_ROWS], [ordering_values(pa.table({}), 0, fields)]
-    for start, batch, base_keys in _keyed_batches(base, rules, fields if len(keys) else pa.schema([]), batch_bytes):
+    for start, batch, base_keys in _keyed_batches(setting, len(keys) > 0, key_filter is not None):
         found = whole(pc.index_in(base_keys, keys))
         places = np.flatnonzero(flags(found.is_valid()))
         rows.append(start + places)
@@ -169,9 +165,8 @@ def _matches(
     )
 
 
-def _keyed_batches(
-    base: BaseReader | None, rules: MergeRules, fields: pa.Schema, batch_bytes: int
-) -> Iterator[tuple[int, pa.Table, Values]]:
-    if base:
-        for start, batch in base.batches(key_columns(rules) | top_columns(tuple(fields.names)), batch_bytes):
-            yield start, batch, record_keys(batch, rules, base.origin)
+def _keyed_batches(setting: Setting, has_changes: bool, is_filtered: bool) -> Iterator[tuple[int, pa.Table, Values]]:
+    if (base := setting.base) and (has_changes or is_filtered):
+        names = key_columns(setting.rules) | top_columns(tuple(setting.ordering.names if has_changes else ()))
+        for start, batch in base.batches(names, setting.batch_bytes):
+            yield start, batch, record_keys(batch, setting.rules, base.origin)

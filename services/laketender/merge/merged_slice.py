@@ -81,7 +81,8 @@ class MergedSlice:
             for field in self.schema.fields:
                 values = batch[field.name]
                 if meeting.touches(field, start, end):
-                    values = overlaid(stored := whole(values), *meeting.replacements(field, stored, start))
+                    stored = whole(values)
+                    values = overlaid(stored, *meeting.replacements(field, stored, start))
                 columns.append(values if kept.all() else values.filter(kept))
             yield self._table(columns)
 

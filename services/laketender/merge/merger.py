@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, starmap
+from functools import partial
+from itertools import starmap
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -19,13 +19,13 @@ from laketender.merge.changes import Changes, Shape
 from laketender.merge.evolution import ALLOW_DROP, check_columns, evolved
 from laketender.merge.fields import Values, flags, key_columns, marker_columns, top_columns
 from laketender.merge.file_schema import file_schema
+from laketender.merge.held_changes import HeldChanges
 from laketender.merge.log_changes import block_columns, data_changes, delete_changes
 from laketender.merge.log_scan import LogBlock, LogScanner
-from laketender.merge.meeting import KeyFilter, Meeting, meet
+from laketender.merge.meeting import KeyFilter, Setting, meet
 from laketender.merge.merged_slice import MergedSlice
 from laketender.merge.ordering import ordering_schema
 from laketender.merge.rules import MergeRules, merge_rules
-from laketender.merge.spill import Spill
 from laketender.merge.tally import Tally
 from laketender.settings import MB
 from laketender.storage.store import Storage
@@ -54,20 +54,15 @@ class Merger:
     may_drop_columns: bool
 
     @classmethod
-    def of(
-        cls,
-        table: Table,
-        timeline: Timeline,
-        schema: Schema,
-        memory_bytes: int,
-        *,
-        sees: Callable[[str], bool] | None = None,
-    ) -> "Merger":
-        """To read an earlier state, `sees` tells by a commit's time whether its blocks count."""
+    def of(cls, table: Table, timeline: Timeline, schema: Schema, memory_bytes: int) -> "Merger":
         rules = merge_rules(table)
         schema = file_schema(table, timeline, schema, rules)
-        scanner, ordering = LogScanner(timeline, sees), ordering_schema(rules, schema)
+        scanner, ordering = LogScanner(timeline), ordering_schema(rules, schema)
         return cls(table.storage, schema, rules, memory_bytes, scanner, ordering, table.options.flag(ALLOW_DROP))
+
+    def seeing(self, sees: Callable[[str], bool]) -> "Merger":
+        """For an earlier state of the table: `sees` tells by a commit's time whether its blocks count."""
+        return replace(self, scanner=replace(self.scanner, sees=sees))
 
     @property
     def arrow_schema(self) -> pa.Schema:
@@ -97,35 +92,18 @@ class Merger:
         names |= top_columns(tuple(self.ordering.names))
         tally, from_logs = Tally(log_files=len(file_slice.logs), log_blocks=len(blocks)), bool(blocks)
         wanted = None if keys is None else _among(keys)
-        budget, held, weight, spill = max(1, min(self.memory_bytes // 5, _MOST_HELD)), list[Changes](), 0, None
-        logged = ((run, True) for run in self._logged(file_slice, blocks, names))
-        for run, is_logged in chain(logged, ((self._given(run, names), False) for run in changes)):
-            tally += Tally(log_records=len(run) * is_logged)
-            run = run.take(pa.array(np.flatnonzero(wanted(run.keys)))) if wanted else run
-            if len(run):
-                held.append(run)
-                weight += run.weight
-            if weight > budget:
-                spill = spill or Spill(budget // 2 + 1, max(weight, file_slice.log_bytes))
-                spill.add(held)
-                weight = 0
-
-        def meeting(runs: Sequence[Changes], part: KeyFilter | None) -> Meeting:
-            key_filter = (lambda keys: wanted(keys) & part(keys)) if wanted and part else wanted or part
-            return meet(
-                runs,
-                base,
-                self.rules,
-                self.ordering,
-                key_filter=key_filter,
-                from_logs=from_logs,
-                batch_bytes=self._batch_bytes,
+        held = HeldChanges(min(self.memory_bytes // 5, _MOST_HELD), file_slice.log_bytes, wanted)
+        for run in self._logged(file_slice, blocks, names):
+            tally += Tally(log_records=len(run))
+            held.add(run)
+        for run in changes:
+            held.add(self._given(run, names))
+        setting = Setting(base, self.rules, self.ordering, self._batch_bytes, from_logs, held.has_partials)
+        if held.is_spilled:
+            return MergedSlice(
+                schema, base, self._batch_bytes, tally, None, lambda: starmap(partial(meet, setting), held.parts())
             )
-
-        if spill:
-            spill.add(held)
-            return MergedSlice(schema, base, self._batch_bytes, tally, None, lambda: starmap(meeting, spill.parts()))
-        met = meeting(held, None)
+        met = meet(setting, *next(held.parts()))
         return MergedSlice(schema, base, self._batch_bytes, tally + met.tally, met, lambda: iter([met]))
 
     @property
@@ -133,7 +111,7 @@ class Merger:
         return min(self.memory_bytes // 32, _MOST_BATCH)
 
     def _base(self, file_slice: FileSlice) -> BaseReader | None:
-        return file_slice.base and BaseReader.open(self.storage, file_slice.base, self.schema)
+        return BaseReader.open(self.storage, file_slice.base, self.schema) if file_slice.base else None
 
     def _projection(self, columns: Sequence[str] | None) -> Schema:
         if columns is None:
@@ -149,8 +127,8 @@ class Merger:
         stored = {(base.columns, False): base.origin} if base else {}
         for each in (each for each in blocks if each.block.kind is not BlockKind.DELETE):
             stored.setdefault((block_columns(each.block, each.origin), each.block.is_partial), each.origin)
-        for (columns, partial), origin in stored.items():
-            check_columns(columns, self.schema, origin, partial=partial, may_drop=self.may_drop_columns)
+        for (columns, is_partial), origin in stored.items():
+            check_columns(columns, self.schema, origin, partial=is_partial, may_drop=self.may_drop_columns)
 
     def _logged(self, file_slice: FileSlice, blocks: list[LogBlock], names: Collection[str]) -> Iterator[Changes]:
         """Empties `blocks` as it goes, which frees the logs that were read into memory."""

@@ -20,10 +20,14 @@ _BUCKETS_PER_BUDGET = 4
 """Enough for logs that decode to several times their size."""
 
 
+_Form = tuple[Shape, bool]
+"""What a run is, apart from its table: its shape and `since_partial`."""
+
+
 @dataclass(frozen=True)
 class _Piece:
     bucket: int
-    shape: Shape
+    form: _Form
     offset: int
     size: int
 
@@ -38,43 +42,43 @@ class Spill:
 
     def add(self, runs: list[Changes]) -> None:
         """Empties `runs`."""
-        tables = _joined((each.shape, _as_table(each)) for each in runs)
+        tables = _joined(((each.shape, each.since_partial), _as_table(each)) for each in runs)
         runs.clear()
-        for shape, table in tables:
-            step = max(1, len(table) * self._budget // _as_changes(shape, table).weight)
+        for form, table in tables:
+            step = max(1, len(table) * self._budget // _as_changes(form, table).weight)
             for start in range(0, len(table), step):
                 release_memory()
-                self._deal(shape, table.slice(start, step).combine_chunks())
+                self._deal(form, table.slice(start, step).combine_chunks())
 
-    def _deal(self, shape: Shape, table: pa.Table) -> None:
+    def _deal(self, form: _Form, table: pa.Table) -> None:
         buckets = self._buckets(table[_KEY])
         counts = np.bincount(buckets, minlength=len(self._weights))
-        self._weights += counts * (_as_changes(shape, table).weight // len(table) + 1)
+        self._weights += counts * (_as_changes(form, table).weight // len(table) + 1)
         by_bucket = np.split(np.argsort(buckets, kind="stable"), np.cumsum(counts))
         for bucket in np.flatnonzero(counts).tolist():
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema) as writer:
                 writer.write_table(table.take(by_bucket[bucket]))
-            self._pieces.append(_Piece(bucket, shape, *self._write(sink.getvalue())))
+            self._pieces.append(_Piece(bucket, form, *self._write(sink.getvalue())))
 
-    def parts(self) -> Iterator[tuple[list[Changes], KeyFilter]]:
+    def parts(self, wanted: KeyFilter | None) -> Iterator[tuple[list[Changes], KeyFilter]]:
         """Each with the filter for the keys that belong to it, whether changed or not."""
         first, weight = 0, 0
         for bucket, more in enumerate(self._weights.tolist()):
             if weight and weight + more > self._budget:
-                yield self._part(first, bucket)
+                yield self._part(first, bucket, wanted)
                 first, weight = bucket, 0
             weight += more
-        yield self._part(first, len(self._weights))
+        yield self._part(first, len(self._weights), wanted)
 
-    def _part(self, first: int, end: int) -> tuple[list[Changes], KeyFilter]:
+    def _part(self, first: int, end: int, wanted: KeyFilter | None) -> tuple[list[Changes], KeyFilter]:
         def belongs(keys: Values) -> np.ndarray:
             buckets = self._buckets(keys)
-            return (first <= buckets) & (buckets < end)
+            return (first <= buckets) & (buckets < end) & (wanted(keys) if wanted else True)
 
         release_memory()
-        pieces = ((piece.shape, self._read(piece)) for piece in self._pieces if first <= piece.bucket < end)
-        return [_as_changes(shape, table) for shape, table in _joined(pieces)], belongs
+        pieces = ((piece.form, self._read(piece)) for piece in self._pieces if first <= piece.bucket < end)
+        return [_as_changes(form, table) for form, table in _joined(pieces)], belongs
 
     def _buckets(self, keys: Values) -> np.ndarray:
         # A bucket index has already dealt the keys by the low bits of this hash.
@@ -105,16 +109,16 @@ def release_memory() -> None:
     pa.default_memory_pool().release_unused()
 
 
-def _joined(tables: Iterable[tuple[Shape, pa.Table]]) -> list[tuple[Shape, pa.Table]]:
-    """Neighbours of one shape and schema as one."""
+def _joined(tables: Iterable[tuple[_Form, pa.Table]]) -> list[tuple[_Form, pa.Table]]:
+    """Neighbours of one form and schema as one."""
     alike = groupby(tables, lambda pair: (pair[0], pair[1].schema))
-    return [(shape, pa.concat_tables(table for _, table in pairs)) for (shape, _), pairs in alike]
+    return [(form, pa.concat_tables(table for _, table in pairs)) for (form, _), pairs in alike]
 
 
-def _as_changes(shape: Shape, table: pa.Table) -> Changes:
+def _as_changes(form: _Form, table: pa.Table) -> Changes:
     own = [name for name in table.column_names if name not in (_KEY, _POSITION)]
     positions = table[_POSITION].combine_chunks() if _POSITION in table.column_names else None
-    return Changes(table[_KEY], table.select(own), shape, positions)
+    return Changes(table[_KEY], table.select(own), form[0], positions, form[1])
 
 
 def _as_table(changes: Changes) -> pa.Table:

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 
 from laketender.errors import UsageError
 from laketender.formats.avro.encode import whole
-from laketender.merge.log_scan import LogScanner
 from laketender.query.moment import Moment, position_of
 from laketender.query.scan import DEFAULT_MEMORY, Scan, as_stream
 from laketender.query.span import Span
@@ -20,7 +19,8 @@ from laketender.table.files import FileGroup
 from laketender.table.instant import Instant
 from laketender.table.meta_columns import COMMIT_TIME, META_COLUMNS, RECORD_KEY
 from laketender.table.table import Table
-from laketender.table.view import load_view
+from laketender.table.timeline import Timeline
+from laketender.table.view import TableView, load_view
 
 _BYTES_PER_KEY = 16_384
 """Of the memory cap, for a changed row's two images."""
@@ -49,10 +49,26 @@ def changes(
     schema = pa.schema({"op": pa.string(), "commit_time": pa.string(), "before": image, "after": image})
     touched = {commit: span.timeline.commit_metadata(commit).file_groups for commit in span.writes}
     view = load_view(span.timeline, {partition for groups in touched.values() for partition, _ in groups})
+    for commit in touched:
+        _check_files_remain(view, commit)
     groups = (
-        (commit, view.groups[key]) for commit, keys in touched.items() for key in sorted(keys) if key in view.groups
+        (commit, view.groups[key]) for commit, keys in touched.items() for key in sorted(keys & view.groups.keys())
     )
     return as_stream(schema, (rows for commit, group in groups for rows in _changes(scan, commit, group, schema)))
+
+
+def _around(timeline: Timeline, commit: Instant) -> tuple[Moment, Moment]:
+    after = Moment.at_position(timeline, position_of(commit))
+    return replace(after, hidden=after.hidden | {commit.time}), after
+
+
+def _check_files_remain(view: TableView, commit: Instant) -> None:
+    """The cleaner's boundary says that the state after a commit remains, but not always the state before it."""
+    metadata, (before, _) = view.timeline.commit_metadata(commit), _around(view.timeline, commit)
+    needed = {(partition, file_id) for partition, ids in (metadata.replaced or {}).items() for file_id in ids}
+    needed |= {(one.partition, one.file_id) for one in metadata.stats if "0" <= one.previous_commit < commit.time}
+    if any(key not in view.groups or before.slice_of(view.groups[key]) is None for key in needed):
+        raise UsageError(f"The changes of commit {commit.time} need files that the cleaner has removed. Start later.")
 
 
 @dataclass(frozen=True)
@@ -62,7 +78,7 @@ class _State:
     moment: Moment
 
     def read(self, names: Sequence[str], keys: pa.Array | None = None) -> pa.Table:
-        merger = replace(self.scan.merger, scanner=LogScanner(self.scan.timeline, self.moment.sees))
+        merger = self.scan.merger.seeing(self.moment.sees)
         scan = replace(self.scan, merger=merger, names=tuple(dict.fromkeys(names)))
         file_slice = self.moment.slice_of(self.group)
         return pa.concat_tables([scan.schema.empty_table(), *(scan.rows(file_slice, keys) if file_slice else ())])
@@ -75,11 +91,7 @@ class _State:
 
 
 def _changes(scan: Scan, commit: Instant, group: FileGroup, schema: pa.Schema) -> Iterator[pa.Table]:
-    moment = Moment.at_position(scan.timeline, position_of(commit))
-    before, after = (
-        _State(scan, group, replace(moment, hidden=moment.hidden | {commit.time})),
-        _State(scan, group, moment),
-    )
+    before, after = (_State(scan, group, moment) for moment in _around(scan.timeline, commit))
     old, new = whole(before.read([RECORD_KEY])[RECORD_KEY]), after.read([RECORD_KEY, COMMIT_TIME])
     written = whole(new[RECORD_KEY].filter(pc.equal(new[COMMIT_TIME], commit.time)))
     keys = pc.unique(pa.concat_arrays([written, old.filter(pc.invert(pc.is_in(old, whole(new[RECORD_KEY]))))]))

@@ -49,6 +49,9 @@ class Moment:
         return FileSlice(*group.key, first.base_instant, first.base, logs) if first.base or logs else None
 
 
+NOW = Moment()
+
+
 def position_of(commit: Instant) -> str:
     """Where a commit stands for incremental readers: its completion time, if the table records that."""
     return commit.completion_time or commit.time

@@ -12,7 +12,7 @@ from laketender.formats.avro.schema import Schema, parse_schema
 from laketender.merge.fields import Values, top_columns
 from laketender.merge.merger import Merger
 from laketender.query.conditions import Condition
-from laketender.query.moment import Moment
+from laketender.query.moment import NOW, Moment
 from laketender.query.partition_values import partition_texts, partition_value
 from laketender.query.where import parse_where
 from laketender.settings import MB
@@ -43,10 +43,10 @@ class Scan:
         columns: Sequence[str] | None,
         where: str | None,
         memory_bytes: int,
-        moment: Moment | None = None,
+        moment: Moment = NOW,
     ) -> "Scan":
         schema = _schema(table, timeline, moment)
-        merger = Merger.of(table, timeline, schema, memory_bytes, sees=moment.sees if moment else None)
+        merger = Merger.of(table, timeline, schema, memory_bytes).seeing(moment.sees)
         available = pa.schema([*merger.arrow_schema, *_path_columns(table, schema, merger.schema)])
         blank = () if table.properties.has_meta_fields else META_COLUMNS
         names = tuple(dict.fromkeys(columns or (name for name in available.names if name not in blank)))
@@ -78,9 +78,9 @@ def as_stream(schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.RecordBatchRe
     )
 
 
-def _schema(table: Table, timeline: Timeline, moment: Moment | None) -> Schema:
-    for commit in reversed(timeline.commits) if moment and moment.until else ():
-        text = timeline.commit_metadata(commit).schema if moment and moment.sees(commit.time) else None
+def _schema(table: Table, timeline: Timeline, moment: Moment) -> Schema:
+    for commit in reversed(timeline.commits) if moment.until else ():
+        text = timeline.commit_metadata(commit).schema if moment.sees(commit.time) else None
         if text and commit.action in WRITES and parse_schema(text).kind == "record":
             return parse_schema(text)
     return table_schema(timeline, table.properties) or Schema("record", "empty")

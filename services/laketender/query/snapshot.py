@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from laketender.query.moment import Moment, check_not_cleaned, instant_time
+from laketender.query.moment import NOW, Moment, check_not_cleaned, instant_time
 from laketender.query.pruning import indexed_groups, pruned
 from laketender.query.scan import DEFAULT_MEMORY, Scan
 from laketender.table.table import Table
@@ -22,7 +22,7 @@ def snapshot(
     memory_bytes: int = DEFAULT_MEMORY,
 ) -> pa.RecordBatchReader:
     """`as_of` is an instant or a time. A `read_optimized` query reads base files alone: quick, but behind the logs."""
-    timeline, moment = table.timeline(), Moment()
+    timeline, moment = table.timeline(), NOW
     if as_of is not None:
         moment = Moment(until := instant_time(table, timeline, as_of))
         check_not_cleaned(timeline, until, f"The table as of {until}", "Choose a later time, or a savepoint's.")
@@ -32,5 +32,7 @@ def snapshot(
     view = load_view(timeline, None if groups is None else {partition for partition, _ in groups})
     slices = [each for each in moment.slices(view) if groups is None or each.group in groups]
     if read_optimized:
+        # A damaged log must not stand in the way of this query.
+        scan = replace(scan, merger=scan.merger.seeing(lambda time: False))
         slices = [replace(each, logs=()) for each in slices if each.base]
     return scan.stream(pruned(scan, slices))
