@@ -31,7 +31,7 @@ def indexed_columns(reader: IndexReader, schema: Schema) -> pa.Schema:
     if reader.table.properties.has_meta_fields:
         schema = with_leading(schema, META_COLUMNS)
     leaves = dict(_leaves(schema, ""))
-    if reader.metadata.layout.index_version:
+    if definition.columns or (reader.metadata.layout.index_version and not reader.data_timeline.commits):
         names = definition.columns or _first_columns(reader, definition, leaves)
     else:
         names = reader.table.options.names(COLUMN_LIST) or _columns_seen(reader, leaves)
@@ -121,7 +121,7 @@ def _first_columns(reader: IndexReader, definition: IndexDefinition, leaves: Map
 
 
 def _columns_seen(reader: IndexReader, leaves: Mapping[str, pa.DataType]) -> list[str]:
-    """Version 6 records no list, so the statistics of recent files stand for it."""
+    """Where no list is recorded, as in version 6, the statistics of recent files stand for it."""
     timeline = reader.data_timeline
     commits = (timeline.commit_metadata(commit) for commit in timeline.commits[-_COMMITS_CONSULTED:])
     wanted = {key: name for key, _, name in _keys(leaves, [one.stats[0].path for one in commits if one.stats])}

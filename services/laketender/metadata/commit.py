@@ -36,7 +36,8 @@ def apply(table: Table, time: str, update: IndexUpdate) -> None:
     elif update.partition_ranges:
         logs += _partition_logs(reader, update, time, time)
     statistics = reader.definitions.get(Kind.COLUMN_STATS)
-    if statistics and not statistics.columns and update.columns and table.layout.index_version:
+    is_first = table.layout.index_version and not reader.data_timeline.commits
+    if is_first and statistics and not statistics.columns and update.columns:
         write_definition(table, replace(statistics, columns=tuple(update.columns.names)))
     write_delta_commit(reader, time, logs)
 

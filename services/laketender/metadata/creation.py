@@ -2,7 +2,7 @@
 
 from laketender.errors import UsageError
 from laketender.formats.hfile.cells import concat
-from laketender.metadata.definitions import DEFAULT_PATH, PATH_KEY, IndexDefinition, Kind, write_definition
+from laketender.metadata.definitions import IndexDefinition, Kind, write_definition
 from laketender.metadata.delta_commit import ShardLog, write_delta_commit
 from laketender.metadata.files_index import listing_cells
 from laketender.metadata.reader import CREATION, IndexReader, shard_id
@@ -62,14 +62,12 @@ def create_metadata_table(
             for number in range(count)
         ]
         write_delta_commit(reader, CREATION + ("010" if layout.suffixes_index_times else "000"), logs)
-        values = {**table.properties.values, "hoodie.table.metadata.partitions.inflight": ""}
-        values["hoodie.table.metadata.partitions"] = ",".join(sorted(index for index in shards if shards[index]))
         if statistics and layout.index_version:
             write_definition(table, IndexDefinition(Kind.COLUMN_STATS, Kind.COLUMN_STATS, (), layout.index_version))
-            values[PATH_KEY] = DEFAULT_PATH
         if record_index_shards and layout.index_version > 1:
             write_definition(table, IndexDefinition(Kind.RECORD_INDEX, Kind.RECORD_INDEX))
-            values[PATH_KEY] = DEFAULT_PATH
+        values = {**table.properties.values, "hoodie.table.metadata.partitions.inflight": ""}
+        values["hoodie.table.metadata.partitions"] = ",".join(sorted(index for index in shards if shards[index]))
         write_properties(table.storage, values, replace=True)
         table.properties = read_properties(table.storage)
 

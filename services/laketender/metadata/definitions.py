@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from laketender.errors import DamagedError
+from laketender.table.properties import read_properties, write_properties
 from laketender.table.table import Table
 
 PATH_KEY = "hoodie.table.index.defs.path"
@@ -69,6 +70,9 @@ def write_definition(table: Table, definition: IndexDefinition) -> None:
         entry["version"] = f"V{definition.version}"
     content = {"indexDefinitions": {**_stored(table), definition.name: entry}}
     table.storage.put(_path(table), json.dumps(content, indent=2).encode())
+    if not table.properties.get(PATH_KEY):
+        write_properties(table.storage, {**table.properties.values, PATH_KEY: DEFAULT_PATH}, replace=True)
+        table.properties = read_properties(table.storage)
 
 
 def _definition(table: Table, name: str, entry: Mapping[str, object] | None) -> IndexDefinition:

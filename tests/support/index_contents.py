@@ -1,0 +1,69 @@
+"""What a table's indexes hold by our own reader, and whether that is true to the data."""
+
+import pyarrow as pa
+
+from laketender.formats.avro.decode import decode_records
+from laketender.metadata import bloom_index, column_stats, files_index, partition_stats, record_index, secondary_index
+from laketender.metadata.definitions import Kind
+from laketender.metadata.file_ranges import base_file_ranges
+from laketender.metadata.ranges import plain, range_of
+from laketender.metadata.reader import IndexReader
+from laketender.query.snapshot import snapshot
+from laketender.table.meta_columns import META_COLUMNS
+from laketender.table.schema import table_schema
+
+EVERY_INDEX = ("files", "column_stats", "partition_stats", "bloom_filters", "record_index")
+
+
+def index_contents(table):
+    """Each live record by index and key."""
+    reader, found = IndexReader.of(table), {}
+    for index in reader.indexes:
+        for cells in reader.scan(index):
+            rows = decode_records(reader.schema, cells.values, set(reader.schema.names) - set(META_COLUMNS))
+            for key, row in zip(cells.keys.to_pylist(), rows.to_pylist(), strict=True):
+                found[index, key] = {**row, "filesystemMetadata": dict(row["filesystemMetadata"] or ())}
+    return found
+
+
+def assert_true_to_data(table):
+    reader, view, rows = IndexReader.of(table), table.view(), snapshot(table).read_all()
+    stored = [file for group in view.groups.values() for one in group.slices for file in one.files]
+    bases = [file for file in stored if file.name.endswith(".parquet")]
+    listed = files_index.listed_files(reader)
+    assert {(partition, *entry) for partition in listed for entry in listed[partition].items()} == {
+        (file.partition, file.name, file.size) for file in stored
+    }
+    keys, partitions = rows["_hoodie_record_key"].to_pylist(), rows["_hoodie_partition_path"].to_pylist()
+    if Kind.RECORD_INDEX in reader.indexes:
+        file_ids = [name.lstrip(".").partition("_")[0] for name in rows["_hoodie_file_name"].to_pylist()]
+        expected = sorted(zip(keys, partitions, file_ids, strict=True))
+        for found in (record_index.scan_locations(reader), [record_index.locate(reader, pa.array(keys, pa.string()))]):
+            assert sorted(tuple(row.values()) for part in found for row in part.to_pylist()) == expected
+    if Kind.BLOOM_FILTERS in reader.indexes:
+        assert set(dict(bloom_index.scan_filters(reader))) == {
+            bloom_index.filter_key(one.partition, one.name) for one in bases
+        }
+    for index in (one for one in reader.definitions.values() if one.kind is Kind.SECONDARY_INDEX):
+        values = secondary_index.value_text(rows[index.columns[0]], index).to_pylist()
+        entries = {
+            tuple(row.values()) for part in secondary_index.scan_entries(reader, index.name) for row in part.to_pylist()
+        }
+        assert entries == {
+            pair for pair in zip(values, keys, strict=True) if pair[0] is not None or index.has_raw_values
+        }
+    columns = column_stats.indexed_columns(reader, table_schema(view.timeline, table.properties))
+    if Kind.COLUMN_STATS in reader.indexes:
+        ranges = column_stats.file_ranges(reader, columns, view.partitions)
+        assert {path for path, _ in ranges} <= {file.path for file in stored}
+        for base in (one.base for one in view.current_slices if one.base):
+            for name, found in base_file_ranges(table.storage, base.path, columns).items():
+                assert ranges.get((base.path, name), found if found.low is None else None) == found
+    if Kind.PARTITION_STATS in reader.indexes:
+        ranges = partition_stats.partition_ranges(reader, columns, set(partitions))
+        for partition in set(partitions):
+            for name in columns.names:
+                actual = range_of(rows[name].filter(pa.array([one == partition for one in partitions])))
+                if actual.low is not None:
+                    stated = ranges[partition, name]
+                    assert plain(stated.low) <= plain(actual.low) and plain(actual.high) <= plain(stated.high), name
