@@ -177,3 +177,63 @@ def test_hudis_implicit_lock_has_our_name(hudi):
         return [provider.getLockBasePath(path) for path in paths]
 
     assert hudi.run(names) == [f"/tmp/{path_hash(path)}" for path in paths]
+
+
+def hudi_gets_the_lock(hudi, provider, options):
+    """Whether Hudi's own provider can take the lock just now. It lets go again if so."""
+
+    def attempt(spark):
+        hudi_classes, properties = spark._jvm.org.apache.hudi, spark._jvm.java.util.Properties()
+        for key, value in options.items():
+            properties.setProperty(key, value)
+        settings = hudi_classes.common.config.LockConfiguration(properties)
+        storage = hudi_classes.hadoop.fs.HadoopFSUtils.getStorageConf(spark._jsc.hadoopConfiguration())
+        second, lock = spark._jvm.java.util.concurrent.TimeUnit.SECONDS, None
+        try:
+            lock = getattr(spark._jvm, provider.hudi_class)(settings, storage)
+            taken = lock.tryLock(1, second)
+        except Exception as error:
+            if "FAILED_TO_ACQUIRE" not in str(error):
+                raise
+            taken = False
+        # Closing a filesystem lock deletes the file, whoever holds it.
+        if taken or provider is Provider.ZOOKEEPER:
+            lock.close()
+        return taken
+
+    return hudi.run(attempt)
+
+
+@pytest.mark.parametrize("provider", [Provider.FILESYSTEM, Provider.ZOOKEEPER])
+def test_our_lock_shuts_out_hudis(hudi, zookeeper, tmp_path, provider):
+    settings = LockSettings(provider, zookeeper_url=zookeeper, zookeeper_base_path=f"/{uuid.uuid4().hex}")
+    theirs = {
+        "filesystem.path": str(tmp_path / ".hoodie"),
+        "filesystem.expire": "0",
+        "zookeeper.url": zookeeper,
+        "zookeeper.base_path": settings.zookeeper_base_path,
+        "zookeeper.lock_key": "orders",
+        "zookeeper.session_timeout_ms": "60000",
+        "zookeeper.connection_timeout_ms": "60000",
+        "wait_time_ms_between_retry": "100",
+        "max_wait_time_ms_between_retry": "1000",
+        "num_retries": "3",
+    }
+    options = {f"hoodie.write.lock.{key}": value for key, value in theirs.items()}
+    with (lock := lock_on(Storage.at(tmp_path), settings)).hold():
+        assert not hudi_gets_the_lock(hudi, provider, options)
+        lock.confirm()
+    assert hudi_gets_the_lock(hudi, provider, options)
+
+
+@only("1.0.2", "1.2.0")
+def test_hudi_reads_our_storage_lease(hudi, bucket):
+    with lock_on(bucket.storage(), LockSettings(Provider.STORAGE)).hold():
+        content = bucket.storage().read(storage_lock.PATH)
+
+    def read(spark):
+        models = spark._jvm.org.apache.hudi.client.transaction.lock.models
+        lease = models.StorageLockFile.createFromStream(spark._jvm.java.io.ByteArrayInputStream(content), "etag")
+        return lease.isExpired(), lease.getOwner()
+
+    assert hudi.run(read) == (False, json.loads(content)["owner"])

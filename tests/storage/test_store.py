@@ -7,7 +7,7 @@ import pytest
 
 from laketender.errors import RefusedError, StorageError, UsageError
 from laketender.settings import MB
-from laketender.storage.s3_files import PART_BYTES
+from laketender.storage.s3_files import PART_BYTES, READ_AHEAD_BYTES
 from laketender.storage.store import FileExistsAlreadyError, MissingFileError, Storage
 from tests.support.proxy import Fault, proxy_to
 from tests.support.servers import SECRET, free_port
@@ -25,7 +25,8 @@ def test_a_file_is_created_once(storage, content):
     storage.create("a/b", content)
     with pytest.raises(FileExistsAlreadyError):
         storage.create("a/b", b"second")
-    assert storage.read("a/b") == content
+    with storage.reading("a/b") as file:
+        assert storage.read("a/b") == file.read() == content
 
 
 def test_listing_reading_and_deleting(storage):
@@ -109,7 +110,7 @@ def test_large_objects_go_in_parts_and_are_counted(bucket):
     assert storage.filesystem.call("head_object", f"{storage.root}/big")["ServerSideEncryption"] == "AES256"
     with pickle.loads(pickle.dumps(storage)).reading("big") as file:
         assert file.read() == content
-    assert storage.usage.read_bytes == len(content)
+    assert storage.usage.read_bytes == len(content) + READ_AHEAD_BYTES
 
 
 def test_a_failed_upload_is_aborted(bucket):

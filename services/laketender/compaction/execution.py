@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from laketender.compaction.file_group import FileGroupResult, compact_file_group
-from laketender.compaction.inputs import merger_for, planned_slices, refuse_beside_racing_write
+from laketender.compaction.inputs import check_slices, merger_for, planned_slices, refuse_beside_racing_write
 from laketender.compaction.report import input_figures, peak_memory_bytes, ratio
 from laketender.errors import BlockedError, CommitFailedError
 from laketender.outcome import Done, Figure
@@ -62,9 +62,7 @@ def checked_slices(table: Table, plan: Instant, run: Run) -> tuple[TableView, li
         raise BlockedError(found.about(current), plan.time)
     refuse_beside_racing_write(timeline, current)
     view, slices = planned_slices(timeline, current)
-    merger = merger_for(table, timeline, run)
-    for file_slice in () if run.dry_run else slices:
-        merger.check(file_slice)
+    check_slices(table, timeline, slices, run)
     return view, slices
 
 

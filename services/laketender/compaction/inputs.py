@@ -1,11 +1,14 @@
 """What a published plan has to read. Storage decides that: a plan can omit a file, and rows would go with it."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakKeyDictionary
 
 from laketender.errors import BlockedError, DamagedError, RefusedError
+from laketender.formats.avro.schema import Schema
 from laketender.merge.merger import Merger
 from laketender.settings import MB, Run
-from laketender.storage.store import FileInfo, join
+from laketender.storage.store import PARALLEL_REQUESTS, FileInfo, join
 from laketender.table.compaction_plan import CompactionOperation
 from laketender.table.files import FileSlice, GroupKey, data_file
 from laketender.table.instant import Action, Instant
@@ -16,6 +19,8 @@ from laketender.table.view import TableView, load_view
 
 # Object stores keep file times in whole seconds.
 TIME_GRAIN_SECONDS = 1
+_CHECKED: WeakKeyDictionary[Table, frozenset[tuple[FileSlice, Schema]]] = WeakKeyDictionary()
+"""So that a run which plans and then executes reads each log once less. A slice holds its files' sizes and times."""
 
 
 def merger_for(table: Table, timeline: Timeline, run: Run, workers: int = 1) -> Merger:
@@ -23,6 +28,15 @@ def merger_for(table: Table, timeline: Timeline, run: Run, workers: int = 1) -> 
     if schema is None:
         raise DamagedError("No commit states the table's schema. Let the writer commit once, then run again.")
     return Merger.of(table, timeline, schema, run.memory_mb * MB // workers)
+
+
+def check_slices(table: Table, timeline: Timeline, slices: Sequence[FileSlice], run: Run) -> None:
+    """Raise what would stop their compaction. A dry run checks the table's merge rules, and reads no file."""
+    merger, checked = merger_for(table, timeline, run), _CHECKED.get(table, frozenset())
+    if not run.dry_run:
+        with ThreadPoolExecutor(1 if table.storage.is_local else PARALLEL_REQUESTS) as pool:
+            list(pool.map(merger.check, [one for one in slices if (one, merger.schema) not in checked]))
+        _CHECKED[table] = frozenset((one, merger.schema) for one in slices)
 
 
 def planned_slices(

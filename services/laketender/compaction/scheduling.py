@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from laketender.compaction.inputs import merger_for
+from laketender.compaction.inputs import check_slices
 from laketender.compaction.planner import plan_compaction, plan_of
 from laketender.compaction.policy import CompactionPolicy
 from laketender.compaction.report import input_figures
@@ -29,12 +29,10 @@ def schedule_plan(table: Table, policy: CompactionPolicy, run: Run) -> Done | No
         return draft
     _refuse_unless_safe(table, view.timeline)
     slices = _slices_of(view, draft)
-    merger = merger_for(table, view.timeline, run)
+    # A compaction plan cannot be withdrawn, so we publish none that we could not execute.
+    check_slices(table, view.timeline, slices, run)
     if run.dry_run:
         return Done(f"Would plan the compaction of {len(slices)} file groups.", None, input_figures(slices))
-    # A compaction plan cannot be withdrawn, so we publish none that we could not execute.
-    for file_slice in slices:
-        merger.check(file_slice)
     with table.locked() as timeline:
         _refuse_unless_safe(table, timeline)
         fresh = load_view(timeline, {operation.partition for operation in draft.operations})

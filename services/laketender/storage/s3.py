@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, BinaryIO, cast
 
+from aiohttp import ClientError
 from botocore.exceptions import BotoCoreError
 from fsspec.asyn import sync
 from s3fs import S3FileSystem
@@ -86,8 +87,19 @@ class S3:
 
     def read_versioned(self, path: str) -> tuple[bytes, str]:
         reply = self.call("get_object", path)
-        with self._errors():
-            return sync(self._s3fs.loop, reply["Body"].read), reply["ETag"]
+        return self._body(reply), reply["ETag"]
+
+    def read_tail(self, path: str, most: int) -> tuple[bytes, int]:
+        """The object's last bytes, and its size."""
+        try:
+            reply = self.call("get_object", path, Range=f"bytes=-{most}")
+            tail = self._body(reply)
+        except FileNotFoundError:
+            raise
+        except OSError:
+            # Some stores take no range of an empty object, and only this way is a broken body read again.
+            return b"", self.info(path)["size"]
+        return tail, int(reply.get("ContentRange", "").rpartition("/")[2] or len(tail))
 
     def swap(self, path: str, value: bytes, version: str | None) -> bool:
         """Write only if the object is at this version or, with none, absent."""
@@ -158,11 +170,15 @@ class S3:
         with self._errors():
             return self._s3fs.call_s3(method, Bucket=bucket, **({"Key": key} if key else {}), **arguments)
 
+    def _body(self, reply: Mapping[str, Any]) -> bytes:
+        with self._errors():
+            return cast(bytes, sync(self._s3fs.loop, reply["Body"].read))
+
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (BotoCoreError, ValueError) as error:
+        except (BotoCoreError, ClientError, ValueError) as error:
             raise OSError(errno.EIO, str(error)) from error
 
 

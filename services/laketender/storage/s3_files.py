@@ -17,11 +17,11 @@ READ_AHEAD_BYTES = 256 * 1024
 
 
 class RangedFile(io.RawIOBase):
-    """A seekable object whose every read is a ranged request."""
+    """A seekable object read by range. The request that learns its size brings its end: a footer, or all of it."""
 
     def __init__(self, store: "S3", path: str) -> None:
-        self._store, self._path, self._size, self._at = store, path, int(store.info(path)["size"]), 0
-        self._small: bytes | None = None
+        self._store, self._path, self._at = store, path, 0
+        self._tail, self._size = store.read_tail(path, READ_AHEAD_BYTES)
 
     def readable(self) -> bool:
         return True
@@ -43,9 +43,9 @@ class RangedFile(io.RawIOBase):
 
     def _read(self, most: int) -> bytes:
         start, end = min(self._at, self._size), min(self._at + most, self._size)
-        if self._small is None and self._size <= READ_AHEAD_BYTES:
-            self._small = self._store.cat_file(self._path, 0, self._size)
-        data = self._store.cat_file(self._path, start, end) if self._small is None else self._small[start:end]
+        tail_at = self._size - len(self._tail)
+        held = start >= tail_at
+        data = self._tail[start - tail_at : end - tail_at] if held else self._store.cat_file(self._path, start, end)
         self._at += len(data)
         return data
 

@@ -98,8 +98,11 @@ class Transaction:
         """Announce a file. A successor that takes over after this sees the marker; one that did before, we see."""
         self.go_inflight()
         self._marks[path] = mark
-        write_marker(self.table.storage, self.time, path, mark)
-        self.confirm()
+        try:
+            write_marker(self.table.storage, self.time, path, mark)
+        finally:
+            # A successor may remove the markers' folder under us, and then that is the cause to name.
+            self.confirm()
 
     def confirm(self) -> None:
         if not self.heartbeat.is_held():

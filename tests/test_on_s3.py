@@ -1,0 +1,86 @@
+"""Every service and command on MinIO."""
+
+import uuid
+from pathlib import Path
+
+import pytest
+import yaml
+
+from laketender.compaction.service import compact
+from laketender.outcome import Done
+from laketender.query.snapshot import snapshot
+from laketender.settings import Run
+from laketender.storage.locks.protocol import LockSettings, Provider
+from laketender.storage.store import PARALLEL_REQUESTS
+from laketender.storage.usage import metered
+from laketender.table.table import Table, TableSettings
+from tests.support.command_line import configure, run
+from tests.support.proxy import Fault, proxy_to
+from tests.support.servers import SECRET
+from tests.support.tables import build, plain
+
+LOCK = LockSettings(Provider.STORAGE, clock_skew_ms=0)
+
+
+@pytest.mark.usefixtures("here")
+def test_every_command(bucket):
+    entry = {"path": bucket.uri(scheme="s3a"), "lock": {"provider": "storage", "clock_skew_ms": 0}}
+    configure(yaml.safe_dump({"tables": {"t": {**entry, "storage_options": bucket.options}}}))
+
+    def said(command):
+        result = run(f"{command} --json")
+        assert SECRET not in result.out + result.err
+        return result.json
+
+    def done(command):
+        outcome = said(command)
+        assert outcome["outcome"] == "done", outcome
+        return outcome
+
+    def ingest(text, flags=""):
+        Path(name := f"{uuid.uuid4().hex}.csv").write_text(f"id,status,region\n{text}\n")
+        return done(f"ingest t {name} {flags}")
+
+    def statuses():
+        return sorted(row["status"] for row in said("query t")["rows"])
+
+    ingest("a,new,east", "--key id --partition-by region")
+    ingest("b,new,east", "--operation bulk-insert")
+    ingest("a,paid,east")
+    saved = done("savepoint create t")["instant"]
+    ingest("b,lost,east")
+    done(f"restore t {saved}")
+    done(f"savepoint delete t {saved}")
+    assert done("compact t")["figures"]["storage_requests"] > 0
+    done("cluster t")
+    for status in ("packed", "shipped", "delivered") * 2:
+        ingest(f"a,{status},east")
+    for command in ("clean t --retain-commits 1", "compact-metadata t", "archive t --keep-min 3 --keep-max 4"):
+        done(command)
+    assert said("recover t")["outcome"] == "nothing_due"
+    done("verify t")
+    assert (statuses(), said("lookup t a")["rows"][0]["status"]) == (["delivered", "new"], "delivered")
+    for command in ("status", "timeline t", "writer-config t", "doctor t"):
+        assert said(command)
+
+
+@pytest.mark.parametrize(
+    ("partitions", "commits"), [(4, 3), pytest.param(50, 200, marks=[pytest.mark.full, pytest.mark.timeout(3600)])]
+)
+def test_case_25_a_store_that_throttles_one_request_in_five(bucket, tmp_path, partitions, commits):
+    built = build(tmp_path, partitions=tuple(f"p{number}" for number in range(partitions)))
+    built.insert(range(partitions))
+    for _ in range(commits):
+        built.upsert(range(partitions))
+    uri = bucket.upload(tmp_path)
+    with proxy_to(bucket.endpoint) as proxy:
+        proxy.fault = lambda number, method, path: None if number % 5 else Fault.THROTTLE
+        table = Table.open(uri, TableSettings(LOCK, storage_options={**bucket.options, "endpoint_url": proxy.endpoint}))
+        before = len(proxy.requests)
+        outcome = metered(table.storage.usage, lambda: compact(table, run=Run(by_hand=True, threads=8)))
+    assert isinstance(outcome, Done), outcome
+    assert outcome.figures["log_files"] == partitions * commits
+    assert outcome.figures["storage_requests"] == len(proxy.requests) - before
+    assert proxy.most_at_once <= PARALLEL_REQUESTS
+    direct = Table.open(uri, TableSettings(storage_options=bucket.options))
+    assert plain(snapshot(direct).read_all()) == built.expected()
