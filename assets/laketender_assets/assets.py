@@ -33,7 +33,7 @@ def _asset(stage: Stage) -> dg.AssetsDefinition:
     )
     def service(context: dg.AssetExecutionContext) -> Iterator[dg.Output[None] | dg.AssetCheckResult]:
         with step_of(context, stage) as step:
-            outcome = step.attempt(lambda: stage.perform(step.entry, step.run))
+            outcome = step.attempt(step.perform)
             context.log.info(outcome.message)
             metadata = step.conclude(outcome)
         yield dg.Output(None, metadata=metadata)

@@ -65,7 +65,7 @@ def hudi_table_asset() -> dg.AssetsDefinition:
 
     def hudi_table(context: dg.AssetExecutionContext) -> Iterator[dg.ObserveResult]:
         with step_of(context, VERIFY) as step:
-            figures = step.attempt(lambda: measure(step.entry.open()).figures())
+            figures = step.attempt(lambda: measure(step.table).figures())
         yield dg.ObserveResult(metadata=known(figures) if isinstance(figures, dict) else metadata_of(figures))
 
     with _preview():
@@ -77,7 +77,7 @@ def hudi_table_asset() -> dg.AssetsDefinition:
 def verify_check() -> dg.AssetChecksDefinition:
     def verify(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
         with step_of(context, VERIFY) as step:
-            outcome = step.attempt(lambda: VERIFY.perform(step.entry, step.run))
+            outcome = step.attempt(step.perform)
             step.record(outcome)
         return dg.AssetCheckResult(
             passed=isinstance(outcome, Done),

@@ -24,7 +24,7 @@ from laketender_assets.checks import not_blocked_result, not_blocked_spec
 from laketender_assets.claims import abandoned_claim, label_of
 from laketender_assets.resources import STEP_VALUES
 from laketender_assets.stages import COMPACTION, GROUP, TABLES
-from laketender_assets.step import RESOURCES, Step, step_of
+from laketender_assets.step import RESOURCES, Cost, Step, step_of
 
 # A step takes a second or two to start, so a batch should hold much more work than that.
 BATCH_BYTES = 1024 * MB
@@ -42,6 +42,19 @@ class Batch:
     groups: tuple[GroupKey, ...]
 
 
+@dataclass(frozen=True)
+class Finished:
+    groups: Sequence[CompactedGroup]
+    cost: Cost
+
+
+@dataclass(frozen=True)
+class Claimed:
+    claim: fan_out.Claim
+    kept: Finished
+    """From earlier attempts."""
+
+
 def batches_of(groups: Sequence[tuple[GroupKey, int]]) -> list[tuple[GroupKey, ...]]:
     """Largest first, so that no long batch starts last."""
     batches, size = list[list[GroupKey]](), 0
@@ -56,21 +69,23 @@ def batches_of(groups: Sequence[tuple[GroupKey, int]]) -> list[tuple[GroupKey, .
 
 @_op(
     ins={"plan": dg.In(dg.Nothing)},
-    out={"started": dg.Out(io_manager_key=STEP_VALUES), "batches": dg.DynamicOut(io_manager_key=STEP_VALUES)},
+    out={"claimed": dg.Out(io_manager_key=STEP_VALUES), "batches": dg.DynamicOut(io_manager_key=STEP_VALUES)},
 )
 def claim_plan(context: dg.OpExecutionContext) -> Iterator[dg.Output[Any] | dg.DynamicOutput[Batch]]:
     """Claims the oldest pending plan, and splits its unfinished file groups into batches."""
     with step_of(context, COMPACTION) as step:
         started = step.attempt(lambda: _start(step, context.instance))
-    yield dg.Output(started, "started")
-    if isinstance(started, fan_out.Started):
-        context.log.info(f"Plan {started.claim.time}: {len(started.left)} file groups left, {len(started.kept)} kept.")
-        for number, groups in enumerate(batches_of(started.left)):
-            yield dg.DynamicOutput(Batch(started.claim, groups), str(number), "batches")
+    if not isinstance(started, fan_out.Started):
+        yield dg.Output(started, "claimed")
+        return
+    context.log.info(f"Plan {started.claim.time}: {len(started.left)} file groups left, {len(started.kept)} kept.")
+    yield dg.Output(Claimed(started.claim, Finished(started.kept, step.cost)), "claimed")
+    for number, groups in enumerate(batches_of(started.left)):
+        yield dg.DynamicOutput(Batch(started.claim, groups), str(number), "batches")
 
 
 @_op(out=dg.Out(io_manager_key=STEP_VALUES))
-def compact_batch(context: dg.OpExecutionContext, batch: Batch) -> list[CompactedGroup]:
+def compact_batch(context: dg.OpExecutionContext, batch: Batch) -> Finished:
     """Writes a new base file for each file group of the batch. No reader sees them yet."""
     with step_of(context, COMPACTION) as step:
 
@@ -78,20 +93,21 @@ def compact_batch(context: dg.OpExecutionContext, batch: Batch) -> list[Compacte
             stored = _STORED.dump_python(done, mode="json")
             step.store.save_file_group(step.entry.name, batch.claim.time, _ANY_ATTEMPT, done.group, stored)
 
-        return fan_out.execute_batch(step.entry.open(), batch.claim, batch.groups, step.run, keep)
+        return Finished(fan_out.execute_batch(step.table, batch.claim, batch.groups, step.run, keep), step.cost)
 
 
 @_op(out={"result": dg.Out(dg.Nothing), "check": dg.Out(dg.Nothing)})
 def commit_plan(
-    context: dg.OpExecutionContext, started: Any, batches: list[list[CompactedGroup]]
+    context: dg.OpExecutionContext, claimed: Any, batches: list[Finished]
 ) -> Iterator[dg.Output[None] | dg.AssetCheckResult]:
-    """Commits, if every file group of the plan has its result."""
+    """Commits, if every file group of the plan has its result. Where no plan was claimed, it reports why."""
     with step_of(context, COMPACTION) as step:
-        outcome = started
-        if isinstance(started, fan_out.Started):
-            outcome = _finish(step, started.claim, [*started.kept, *(done for batch in batches for done in batch)])
+        outcome = claimed
+        if isinstance(claimed, Claimed):
+            batches = [claimed.kept, *batches]
+            outcome = _finish(step, claimed.claim, [group for batch in batches for group in batch.groups])
         context.log.info(outcome.message)
-        metadata = step.conclude(outcome)
+        metadata = step.conclude(outcome, (batch.cost for batch in batches))
     yield dg.Output(None, "result", metadata)
     yield not_blocked_result(COMPACTION, outcome)
 
@@ -105,17 +121,17 @@ def compaction_asset() -> dg.AssetsDefinition:
         check_specs=[_CHECK],
     )
     def compaction(plan: None) -> dict[str, object]:
-        started, batches = claim_plan(plan)
-        result, check = commit_plan(started, batches.map(compact_batch).collect())
+        claimed, batches = claim_plan(plan)
+        result, check = commit_plan(claimed, batches.map(compact_batch).collect())
         return {"result": result, _CHECK.get_python_identifier(): check}
 
     return compaction
 
 
 def _start(step: Step, instance: dg.DagsterInstance) -> fan_out.Started | Outcome:
-    table = step.entry.open()
+    table = step.table
     if step.run.dry_run or not table.properties.is_merge_on_read:
-        return COMPACTION.perform(step.entry, step.run)
+        return step.perform()
     for plan in pending_plans(table, step.run):
         if claim := abandoned_claim(instance, table, plan):
             fan_out.give_up(table, claim)
@@ -132,11 +148,11 @@ def _stored(step: Step, instant: str) -> Iterator[CompactedGroup]:
 
 def _finish(step: Step, claim: fan_out.Claim, results: Sequence[CompactedGroup]) -> Outcome:
     """A sensor comes back for the plans behind this one. For any other run, nothing would."""
-    first = fan_out.finish(step.entry.open(), claim, results)
+    first = fan_out.finish(step.table, claim, results)
     step.store.forget_plan(step.entry.name, claim.time)
     if step.run.instant or not step.run.by_hand:
         return first
-    rest = COMPACTION.perform(step.entry, step.run)
+    rest = step.perform()
     message = f"{first.message} {rest.message}"
     if isinstance(rest, Done):
         return Done(message, rest.instant, combined([{**first.figures, "plans": 1}, rest.figures]))

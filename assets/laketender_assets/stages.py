@@ -59,9 +59,8 @@ class Stage:
         """`verify` only reads, so no pause holds it back."""
         return next((pause for pause in pauses if pause.covers(table, self.service) and self is not VERIFY), None)
 
-    def perform(self, entry: TableConfig, run: Run) -> Outcome:
-        function = self.function or self.service.function
-        return function(entry.open(), entry.service(self.service).policy, run)
+    def perform(self, table: Table, entry: TableConfig, run: Run) -> Outcome:
+        return (self.function or self.service.function)(table, entry.service(self.service).policy, run)
 
 
 COMPACTION_PLAN = Stage(

@@ -1,27 +1,34 @@
 """What every step does around its service: find the table, honour pauses and limits, and keep the outcome."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TypeVar
 
 import dagster as dg
 import pyarrow as pa
 
+from laketender.cleaning.consumers import with_consumer_warnings
+from laketender.compaction.report import combined
 from laketender.config.model import TableConfig
 from laketender.errors import BlockedError, LaketenderError, UsageError
 from laketender.outcome import Blocked, Done, Failed, Figure, NothingDue, Outcome
 from laketender.settings import Run
 from laketender.state.store import StateStore
+from laketender.storage.store import Storage
+from laketender.storage.usage import Usage
+from laketender.table.table import Table
 from laketender_assets import history
 from laketender_assets.limits import limits
 from laketender_assets.resources import FLEET, OPTIONS
-from laketender_assets.stages import Stage
+from laketender_assets.stages import CLEANING, Stage
 
 T = TypeVar("T")
 Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
+Cost = Mapping[str, int]
 RESOURCES = {FLEET, OPTIONS}
 
 
@@ -33,6 +40,29 @@ class Step:
     store: StateStore
     run_id: str
     began: float
+
+    @cached_property
+    def _opened(self) -> tuple[Table, Usage]:
+        """The store's count is the whole process's, so where it stood before is kept too."""
+        before = replace(Storage.at(self.entry.path, self.entry.settings.storage_options).usage or Usage())
+        return self.entry.open(), before
+
+    @property
+    def table(self) -> Table:
+        return self._opened[0]
+
+    @property
+    def cost(self) -> Cost:
+        """What this step has asked of an object store. Empty for a table on disk."""
+        usage, before = self.table.storage.usage, asdict(self._opened[1])
+        return {f"storage_{name}": count - before[name] for name, count in asdict(usage).items()} if usage else {}
+
+    def perform(self) -> Outcome:
+        outcome = self.stage.perform(self.table, self.entry, self.run)
+        if self.stage is CLEANING:
+            policy, consumers = self.entry.service(CLEANING.service).policy, self.store.checkpoints(self.entry.name)
+            return with_consumer_warnings(outcome, self.table, policy, consumers)
+        return outcome
 
     def attempt(self, work: Callable[[], T]) -> T | Blocked | NothingDue:
         """Backfills and reruns bypass the sensors, so it is here that a pause holds."""
@@ -51,10 +81,12 @@ class Step:
         if not self.run.dry_run:
             history.record(self.store, self.entry.name, self.stage, outcome, self.began, self.run_id)
 
-    def conclude(self, outcome: Outcome) -> dict[str, Figure]:
+    def conclude(self, outcome: Outcome, earlier_costs: Iterable[Cost] = ()) -> dict[str, Figure]:
         """The materialization's metadata. Only a failure fails the step, so that later services still run."""
         if isinstance(outcome, Failed):
             raise LaketenderError(outcome.message)
+        if isinstance(outcome, Done):
+            outcome = replace(outcome, figures={**outcome.figures, **combined([self.cost, *earlier_costs])})
         self.record(outcome)
         return metadata_of(outcome) | ({"dry_run": True} if self.run.dry_run else {})
 

@@ -1,5 +1,6 @@
 """The sensor that watches every table: one listing each, and a fuller look where the timeline has changed."""
 
+import math
 import time
 import zlib
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import dagster as dg
 from laketender.config.model import TableConfig
 from laketender.health.measure import measure
 from laketender.outcome import Figure
+from laketender.state.records import Sample
 from laketender.state.store import StateStore
 from laketender_assets.resources import Fleet
 from laketender_assets.stages import HUDI_TABLE, TABLES
@@ -17,9 +19,9 @@ from laketender_assets.step import known
 from laketender_orchestration.probing import probe_tables
 
 HEALTH = "table_health"
-SAMPLE_SECONDS = 900
+SAMPLE_SECONDS = 600
 """Ages grow while nothing happens, so even an idle table is measured this often."""
-HISTORY_DAYS = 90
+HISTORY_DAYS = 30
 # What a tick can afford: Dagster takes about 4 ms for a partition and 30 ms for an event.
 NEW_PARTITIONS, OBSERVATIONS = 2000, 200
 
@@ -54,7 +56,7 @@ def health_sensor(fleet: Fleet, interval_seconds: int) -> dg.SensorDefinition:
                 marks[table] = found.mark if isinstance(found, Sighting) else ""
                 if not isinstance(found, Sighting):
                     context.log.warning(f"{table}: {found.message}")
-                elif found.figures is not None:
+                elif found.figures is not None and _is_news(found.figures, samples.get(table), now):
                     store.record_health(table, found.figures)
                     if table not in probes or probes[table].mark != found.mark:
                         observations.append(dg.AssetObservation(HUDI_TABLE, None, known(found.figures), table))
@@ -77,6 +79,15 @@ def _sighting(entry: TableConfig, known_mark: str | None) -> Sighting:
     states = [(instant.time, instant.action, instant.state, instant.modified) for instant in table.timeline()]
     mark = f"{zlib.crc32(repr((states, entry)).encode()):08x}"
     return Sighting(mark, None if mark == known_mark else measure(table).figures())
+
+
+def _is_news(figures: Mapping[str, Figure], last: Sample | None, now: float) -> bool:
+    """A busy table changes at every tick, and a sample for each would swamp the history."""
+    if last is None or now - last.at >= SAMPLE_SECONDS:
+        return True
+    ratio, before = (float(one.get("worst_ratio") or 0) for one in (figures, last.figures))
+    same_plans = figures.get("oldest_plan") == last.figures.get("oldest_plan")
+    return not (same_plans and math.isclose(ratio, before, rel_tol=0.05, abs_tol=0.03))
 
 
 def _partition_changes(

@@ -51,6 +51,9 @@ def _settings(slots: int) -> dict[str, object]:
         # With room for every pool at once, a full pool never holds back another.
         "concurrency": {"pools": {"granularity": "run"}, "runs": {"max_concurrent_runs": slots + 1}},
         "run_monitoring": {"enabled": True, "poll_interval_seconds": 30, "free_slots_after_run_end_seconds": 30},
+        "run_queue": {"dequeue_use_threads": True, "dequeue_num_workers": len(STAGES)},
+        "auto_materialize": {"enabled": False},
+        "freshness": {"enabled": False},
         "sensors": {"use_threads": True, "num_workers": len(STAGES)},
         # Steps log through Dagster and print nothing, and capturing their output would cost processes.
         "compute_logs": {

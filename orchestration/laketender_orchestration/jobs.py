@@ -24,9 +24,14 @@ JOBS = (*JOB_OF.values(), PLAN_AND_COMPACT)
 
 
 def local_executor(threads: int) -> dg.ExecutorDefinition:
-    """As many batches at once as the cores allow. A forked step starts in half the time of a spawned one."""
-    at_once = max(1, (os.cpu_count() or 1) // threads)
-    return dg.multiprocess_executor.configured({"max_concurrent": at_once, "start_method": {"forkserver": {}}})
+    """As many batches at once as the cores allow. If that is one, the run's own process takes them in turn."""
+    at_once = (os.cpu_count() or 1) // threads
+    if at_once < 2:
+        return dg.in_process_executor
+    # A step forked from a process that has imported these starts in a fraction of the time.
+    preloaded = ["laketender_orchestration.definitions", "alembic.command", "sqlalchemy.dialects.sqlite"]
+    start_method = {"forkserver": {"preload_modules": preloaded}}
+    return dg.multiprocess_executor.configured({"max_concurrent": at_once, "start_method": start_method})
 
 
 def define_job(job: Job, compaction_executor: dg.ExecutorDefinition) -> Any:

@@ -14,7 +14,7 @@ from laketender_orchestration.jobs import JOB_OF, JOBS
 
 TABLE_TAG = "dagster/partition"
 LAUNCHED = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-UNFINISHED = [dg.DagsterRunStatus.NOT_STARTED, dg.DagsterRunStatus.QUEUED, *LAUNCHED]
+UNFINISHED = [dg.DagsterRunStatus.QUEUED, *LAUNCHED]
 
 
 def served(config: Config, store: StateStore, stage: Stage, tables: Iterable[str]) -> list[str]:

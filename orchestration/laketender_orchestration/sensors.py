@@ -74,6 +74,8 @@ def _probe(trigger: Trigger, config: Config, store: StateStore, instance: dg.Dag
     )
     idle = {table for table, one in found.items() if isinstance(one, NothingDue) and not isinstance(one, NotYet)}
     store.save_probes(stage.name, {table: marks.get(table, "") if table in idle else "" for table in found})
+    for table in (table for table in idle if (table, stage.name) in back_offs):
+        store.clear_back_off(table, stage.name)
     return found
 
 

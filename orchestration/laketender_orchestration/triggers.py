@@ -29,7 +29,7 @@ class NotYet(NothingDue):
 
 
 def _dry_run(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outcome:
-    return stage.perform(entry, entry.service(stage.service).run(dry_run=True))
+    return stage.perform(entry.open(), entry, entry.service(stage.service).run(dry_run=True))
 
 
 def _lag(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outcome:

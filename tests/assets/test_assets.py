@@ -57,6 +57,13 @@ def test_a_backfill_honours_pauses_and_switches(lake):
     assert lake.due("log_to_base_ratio") == ["paused"]
 
 
+def test_a_clean_warns_of_a_consumer_that_it_gains_on(lake):
+    lake.table(updates=2, cleaning={"retain_commits": 2})
+    lake.store.move_checkpoint("orders", "billing", "0")
+
+    assert "'billing' is 3 commits behind" in shown(lake.run("cleaning"))["message"]
+
+
 def test_a_partition_key_is_never_taken_for_a_path(lake):
     table = lake.table()
 

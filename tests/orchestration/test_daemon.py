@@ -15,11 +15,13 @@ import pytest
 from laketender.compaction.service import schedule
 from laketender.settings import Run
 from laketender_orchestration.deployment import deployed
-from laketender_orchestration.instance import own_instance
-from tests.support.pipelines import assert_rows_hold, compactions, free_port, shown, survivors, wait_for
+from laketender_orchestration.instance import home_of, own_instance
+from tests.support.pipelines import assert_rows_hold, compactions, shown, survivors, wait_for
+from tests.support.servers import free_port
 
 pytestmark = pytest.mark.slow
 LAKETENDER = Path(sys.executable).with_name("laketender")
+ENDED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
 
 
 @contextmanager
@@ -51,20 +53,20 @@ def outcomes(lake, table, service):
 
 def test_up_compacts_a_table_through_its_sensors(lake):
     table = lake.table(built={"indexes": ("files", "record_index")})
+    home, ended = str(home_of(lake.config)), dg.RunsFilter(job_name="compaction_job", statuses=ENDED)
 
-    with serving("up", "--config", lake.file) as process:
-        done = wait_for(lambda: outcomes(lake, "orders", "compaction").get("done"), lambda: still_runs(process))
-
-    assert compactions(table) == [True]
-    assert_rows_hold(table)
-    with own_instance(lake.config) as instance:
-        assert instance.get_run_by_id(done.run_id).tags["dagster/sensor_name"] == "pending_compaction_lag"
+    with serving("up", "--config", lake.file) as process, dg.DagsterInstance.from_config(home) as instance:
+        (run,) = wait_for(lambda: instance.get_runs(ended), lambda: still_runs(process))
         (plan,) = instance.get_runs(dg.RunsFilter(job_name="compaction_plan_job"))
-        assert plan.tags["dagster/sensor_name"] == "log_to_base_ratio"
+
+    assert (run.is_success, compactions(table)) == (True, [True])
+    assert [one.tags["dagster/sensor_name"] for one in (plan, run)] == ["log_to_base_ratio", "pending_compaction_lag"]
+    assert_rows_hold(table)
 
 
 def test_a_compaction_that_hangs_or_is_killed_for_memory_delays_nothing_else(lake, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]))
+    lake.document["defaults"]["compaction"]["threads"] = 1
     hangs, hog = lake.table("hangs"), lake.table("hog", compaction={"memory_mb": 64})
     sound = lake.table("sound", updates=0)
     for table in (hangs, hog):
@@ -83,7 +85,7 @@ def test_a_compaction_that_hangs_or_is_killed_for_memory_delays_nothing_else(lak
 
         of_hangs = dg.RunsFilter(job_name="compaction_job", tags={"dagster/partition": "hangs"})
         assert [run.status for run in deployment.instance.get_runs(of_hangs)] == [dg.DagsterRunStatus.STARTED]
-        assert deployment.instance.get_run_by_id(killed.run_id).is_failure
+        wait_for(lambda: deployment.instance.get_run_by_id(killed.run_id).is_failure, deployment.check)
         assert list(map(compactions, (hangs, hog, sound))) == [[False], [False], [True]]
         children = psutil.Process().children(recursive=True)
         children = [child for child in children if any("multiprocessing" in word for word in child.cmdline())]

@@ -122,6 +122,16 @@ def test_a_blocker_fails_the_check_once_and_its_end_is_noticed(lake):
     assert [check.passed for check in checks(lake, RATIO)] == [True]
 
 
+def test_a_write_that_hardly_moves_the_ratio_adds_no_sample(lake):
+    table = lake.table()
+    lake.daemon.tick(HEALTH)
+    table.insert([100])
+
+    lake.daemon.tick(HEALTH)
+
+    assert len(lake.store.health_history("orders")) == 1
+
+
 def test_partitions_follow_the_config(lake):
     lake.table("old")
     lake.daemon.tick(HEALTH)

@@ -1,6 +1,5 @@
 """A fleet of small real tables under Laketender's Dagster definitions, driven in this process."""
 
-import socket
 import time
 from contextlib import suppress
 from functools import cached_property
@@ -97,11 +96,6 @@ def wait_for(condition, check=lambda: None, seconds=600):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.5)
     return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 def survivors(processes):

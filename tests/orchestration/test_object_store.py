@@ -1,0 +1,48 @@
+"""The pipelines on MinIO, behind a proxy that counts their requests."""
+
+import pytest
+
+from laketender_assets import compaction
+from laketender_orchestration.triggers import TRIGGERS
+from tests.support.pipelines import shown
+from tests.support.proxy import proxy_to
+from tests.support.servers import SECRET
+
+
+@pytest.fixture
+def proxy(bucket):
+    with proxy_to(bucket.endpoint) as proxy:
+        yield proxy
+
+
+def move_to_minio(lake, table, bucket, proxy):
+    options = {**bucket.options, "endpoint_url": proxy.endpoint}
+    lake.configure("orders", path=bucket.upload(table.path), storage_options=options, lock="none", timezone="UTC")
+
+
+def test_an_idle_tick_of_every_sensor_costs_one_listing_and_the_properties(lake, bucket, proxy):
+    table = lake.table(updates=0, built={"indexes": ("files", "record_index")}, clustering={"enabled": True})
+    move_to_minio(lake, table, bucket, proxy)
+    sensors = ["table_health", *(trigger.name for trigger in TRIGGERS)]
+    assert not any(map(lake.due, sensors))
+    proxy.requests.clear()
+
+    assert not any(map(lake.due, sensors))
+
+    *reads, (_, listing) = proxy.requests
+    assert "list-type=2" in listing
+    assert all(path.endswith("hoodie.properties") for _, path in reads)
+    assert len(reads) <= 2
+
+
+def test_a_materialization_shows_the_requests_of_all_its_steps_and_no_secret(lake, bucket, proxy, monkeypatch):
+    monkeypatch.setattr(compaction, "BATCH_GROUPS", 1)
+    move_to_minio(lake, lake.table(), bucket, proxy)
+
+    for stage in ("compaction_plan", "compaction"):
+        proxy.requests.clear()
+        result = lake.run(stage)
+        figures = shown(result)
+        assert figures["storage_requests"] == len(proxy.requests)
+        assert figures["storage_written_bytes"] > figures.get("written_bytes", 0)
+        assert SECRET not in repr([result.dagster_run, lake.instance.all_logs(result.run_id)])
