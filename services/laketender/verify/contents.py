@@ -74,7 +74,8 @@ def _slice_reader(
     keyed = [one for one in indexes.definitions.values() if one.kind in KEYED] if indexes else []
     for index in () if key else keyed:
         findings.add(index.name, "not checked", "the files hold no record keys", is_fault=False)
-    size = sum(one.size for one in view.current_slices)
+    # A narrow row takes far less room on storage than its key and location do in memory.
+    size = 8 * sum(one.size for one in view.current_slices)
     checks = [KeyCheck(index, memory // 12 // len(keyed), size) for index in keyed if key]
     ranged: Sequence[pa.Field] = []
     with findings.reading(Kind.COLUMN_STATS):

@@ -94,7 +94,7 @@ def _is_superseded(view: TableView, file: DataFile, commit: Instant) -> bool:
     group = view.groups.get((file.partition, file.file_id))
     by_completion = isinstance(file, LogFile) and view.timeline.layout.logs_name_their_commit
     time = (by_completion and commit.completion_time) or file.instant
-    return group is not None and time < group.current.base_instant
+    return group is not None and group.current.base is not None and time < group.current.base_instant
 
 
 def _cleaned(timeline: Timeline, cleans: list[Instant]) -> set[str]:

@@ -20,7 +20,6 @@ from laketender.table.files import FileSlice
 from laketender.verify.report import Findings
 
 KEYED = (Kind.RECORD_INDEX, Kind.SECONDARY_INDEX)
-_COLUMNS = ["key", "value"]
 
 
 class KeyCheck:
@@ -45,10 +44,13 @@ class KeyCheck:
     def compare(self, reader: IndexReader, findings: Findings) -> None:
         for keys, values in self._entries(reader):
             self._add(keys, values, in_index=True)
-        for part in (part for part, _ in self._spill.parts()) if self._spill else [self._held]:
+        if self._spill:
+            self._spill.add(self._held)
+        for part in (part for part, _ in self._spill.parts(None)) if self._spill else [self._held]:
             if part:
                 entries = pa.concat_tables(run.rows.append_column("key", run.keys) for run in part)
-                self._report(entries.group_by(_COLUMNS, use_threads=False).aggregate(_SIDES), findings)
+                by_entry = entries.group_by(["key", "value"], use_threads=False)
+                self._report(by_entry.aggregate([("in_index", "any"), ("in_index", "all")]), findings)
 
     def _entries(self, reader: IndexReader) -> Iterator[tuple[pa.Array, pa.Array]]:
         if self.index.kind is Kind.RECORD_INDEX:
@@ -69,8 +71,8 @@ class KeyCheck:
             self._weight += run.weight
             if self._weight > self._budget:
                 self._spill = self._spill or Spill(self._budget, self._expected_bytes)
-                while self._held:
-                    self._spill.add(self._held.pop())
+                self._spill.add(self._held)
+                self._weight = 0
 
     def _report(self, sides: pa.Table, findings: Findings) -> None:
         unindexed, unstored = sides.filter(pc.invert(sides["in_index_any"])), sides.filter(sides["in_index_all"])
@@ -93,9 +95,6 @@ class KeyCheck:
             if len(rows):
                 example = f"key {rows['key'][0].as_py()!r} {phrase} {rows['value'][0].as_py()!r}"
                 findings.add(self.index.name, problem, example, len(rows))
-
-
-_SIDES = [("in_index", "any"), ("in_index", "all")]
 
 
 def check_lookups(reader: IndexReader, index: IndexDefinition, findings: Findings) -> None:
