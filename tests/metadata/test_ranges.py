@@ -9,7 +9,7 @@ import pytest
 from laketender.errors import RefusedError
 from laketender.metadata.file_ranges import base_file_ranges
 from laketender.metadata.payload import COLUMN_RANGE, first_schema
-from laketender.metadata.range_records import range_record, stored_range
+from laketender.metadata.range_records import range_record, stored_range, widened
 from laketender.metadata.ranges import range_of
 from laketender.storage.store import Storage
 from laketender.table.layout import LAYOUTS
@@ -61,6 +61,14 @@ def test_version_1_rounds_decimals_outwards_and_refuses_huge_ones():
     assert found.low.as_py() < fine[0].as_py() < found.high.as_py()
     with pytest.raises(RefusedError, match="too large"):
         through_the_index(pa.array([Decimal(10**15)], pa.decimal128(20, 0)), 1)
+
+
+def test_a_decimal_that_hudis_compaction_left_as_bytes_is_still_a_number():
+    money = ROWS.schema.field("money")
+    logged = range_record("f", money, range_of(ROWS["money"]), 1)
+    bound = {"BytesWrapper": {"value": (-3 * 10**15).to_bytes(8, signed=True)}}
+    found = stored_range(widened([{**logged, "minValue": bound, "maxValue": bound}, logged]), money.type)
+    assert (found.low.as_py(), found.high.as_py()) == (Decimal("-3"), Decimal("1.28"))
 
 
 def test_nan_is_the_highest_value():

@@ -11,12 +11,15 @@ TRIP_FILTERS = (
 )
 
 
-def assert_indexes_hold(hudi, path, filters=TRIP_FILTERS):
+def assert_indexes_hold(hudi, path, filters=None):
     """Hudi reads the same rows through the indexes as without them, and finds the file listing true.
 
-    Nothing may be pending. Each filter costs a query. Returns how many rows each filter selects.
+    Nothing may be pending. Each filter costs a query; by default they are `TRIP_FILTERS`.
+    Returns how many rows each filter selects.
     """
     location = str(path)
+    # 1.0.2 does not escape the value that it looks up, so it finds no city of `trips`, whoever wrote the index.
+    filters = filters or [where for where in TRIP_FILTERS if "$" not in where or hudi.release != "1.0.2"]
 
     def queries(spark):
         def load(options):

@@ -64,14 +64,14 @@ def range_record(owner: str, column: pa.Field, found: Range, version: int, *, ti
 def stored_range(record: Record, type_: pa.DataType) -> Range:
     """In the column's present type, to which it may have been widened since."""
     counts = (record.get(name) or 0 for name in _COUNTS)
-    low, high = _value(record, "minValue"), _value(record, "maxValue")
+    low, high = (_value(record, bound, pa.types.is_decimal(type_)) for bound in ("minValue", "maxValue"))
     if low is None or high is None:
         return Range(None, None, *counts)
     if pa.types.is_string(type_) and not isinstance(low, str):
         # Numbers that became text sort differently now.
         low, high = "", chr(0x10FFFF)
     stored = _NUMBERED.get((record.get("valueType") or {}).get("typeOrdinal", 0), type_)
-    if (record["minValue"].get("TimestampMicrosWrapper") or {}) and pa.types.is_timestamp(type_):
+    if record["minValue"].get("TimestampMicrosWrapper") and pa.types.is_timestamp(type_):
         stored = pa.timestamp("us", type_.tz)
     try:
         if pa.types.is_temporal(type_):
@@ -86,10 +86,11 @@ def stored_range(record: Record, type_: pa.DataType) -> Range:
 def widened(records: Sequence[Record]) -> Record:
     """Records of one key, oldest first, as one."""
     merged = {**records[-1], **{name: sum(one.get(name) or 0 for one in records) for name in _COUNTS}}
+    is_decimal = any((one.get("minValue") or {}).get("DecimalWrapper") for one in records)
     for name, pick in (("minValue", min), ("maxValue", max)):
         try:
             bounded = (one for one in records if one.get(name))
-            best = pick(bounded, key=lambda one: order(_value(one, name)), default=None)
+            best = pick(bounded, key=lambda one: order(_value(one, name, is_decimal)), default=None)
         except TypeError as error:
             raise _misfit(merged) from error
         merged[name] = best and best[name]
@@ -118,11 +119,12 @@ def _wrapped(value: pa.Scalar | None, column: pa.Field, version: int, outwards: 
     return {f"{wrapper}Wrapper": {"value": raw}}
 
 
-def _value(record: Record, bound: str) -> Any:
+def _value(record: Record, bound: str, is_decimal: bool) -> Any:
     value = next((wrapper.get("value") for wrapper in (record.get(bound) or {}).values() if wrapper), None)
     named = record.get("valueType") or {}
-    if isinstance(value, bytes) and named.get("typeOrdinal") == _DECIMAL:
-        scale = int(named["additionalInfo"].partition(",")[2])
+    # Hudi's compaction leaves a decimal of version 1 in the wrapper of plain bytes.
+    if isinstance(value, bytes) and (is_decimal or named.get("typeOrdinal") == _DECIMAL):
+        scale = int(named["additionalInfo"].partition(",")[2]) if named.get("additionalInfo") else _WRAPPED_DIGITS
         return decimal.Decimal(int.from_bytes(value, signed=True)).scaleb(-scale, _EXACT)
     return value
 
