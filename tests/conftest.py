@@ -4,6 +4,7 @@ pytest_plugins = [
     "tests.support.command_line",
     "tests.support.public_tables",
     "tests.support.servers",
+    "tests.support.postgres",
     "tests.support.spark_fixtures",
 ]
 

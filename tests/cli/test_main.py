@@ -1,5 +1,6 @@
 """The command as a whole process, and its reference pages."""
 
+import json
 import os
 import pty
 import subprocess
@@ -8,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.support.command_line import configure, run
+from tests.support.command_line import COMMAND, configure, run
 from tests.support.reference import DOCS, PAGES
 from tests.support.tables import build
 
@@ -45,7 +46,7 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean(here):
     t.insert([0])
     t.upsert([0])
     screen, terminal = pty.openpty()
-    command = [sys.executable, "-c", "from laketender.cli.main import main; main()", "compact", "[t]", "--lock=none"]
+    command = [*COMMAND, "compact", "[t]", "--lock=none"]
     environment = {**os.environ, "TERM": "xterm"}
     with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE, stderr=terminal, env=environment) as process:
         os.close(terminal)
@@ -55,6 +56,18 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean(here):
                 shown += piece
         assert process.stdout.read().startswith(b'{\n  "table": "[t]",\n  "outcome": "done"')
     assert b"[t]: compaction" in shown and b"100%" in shown
+
+
+@pytest.mark.slow
+def test_a_continuous_ingest_ends_well_when_it_is_terminated(here):
+    (here / "rows.csv").write_text("id,status\n007,NEW\n")
+    words = ["ingest", "t", "rows.csv", "--key", "id", "--index", "simple", "--lock", "none", "--continuous", "--json"]
+    with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        first_commit = process.stderr.readline()
+        process.terminate()
+        summary, _ = process.communicate()
+    assert first_commit.startswith("t: ") and process.returncode == 0
+    assert json.loads(summary)["figures"]["inserts"] == 1
 
 
 def test_a_misspelt_command_and_a_bad_file_are_status_2(here):

@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import sys
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -13,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from laketender.config.loading import load_config
 from laketender.config.services import Service
 from laketender.state.store import StateStore
-from tests.support.command_line import configure, run
+from tests.support.command_line import COMMAND, configure, run
 from tests.support.history import stored
 from tests.support.sketches import Sketch
 from tests.support.tables import build
@@ -126,7 +125,7 @@ def test_metrics_are_the_figures_of_status(lake):
 @pytest.mark.slow
 def test_metrics_are_served_until_the_process_is_ended(lake):
     run("init lake")
-    command = [sys.executable, "-c", "from laketender.cli.main import main; main()", "metrics", "--port", "0"]
+    command = [*COMMAND, "metrics", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = re.fullmatch(r"Serving (http://127\.0\.0\.1:(\d+)/metrics)\n", server.stderr.readline())

@@ -1,5 +1,6 @@
 """The commands that write: their outcomes, exit statuses and options."""
 
+import json
 import re
 import time
 from pathlib import Path
@@ -162,6 +163,20 @@ def test_runs_of_listed_tables_are_recorded_and_a_lost_store_stops_nothing(t):
     compacted = run("compact orders")
     assert compacted.out.startswith("orders: done.") and "missing from the history" in compacted.err
     assert "Pauses and runs are not shown" in run("status").err
+
+
+def test_a_table_on_s3_is_tended_and_its_secret_is_never_shown(t, bucket, monkeypatch):
+    options = json.dumps({**bucket.options, "secret": "${LAKE_SECRET}", "attempts": 1})
+    configure(f"tables:\n  orders: {{path: '{bucket.upload(t.path)}', lock: storage, storage_options: {options}}}")
+    monkeypatch.setenv("LAKE_SECRET", bucket.options["secret"])
+    assert run("compact orders --json").json["figures"]["storage_requests"] > 0
+    assert run("status orders --json").json["figures"]["log_files"] == 0
+    assert run("doctor orders --json").json["healthy"]
+    monkeypatch.setenv("LAKE_SECRET", "wrong-hunter2")
+    for command in ("compact orders", "status", "doctor orders"):
+        failed = run(command, status=1)
+        assert "Cannot read s3://" in failed.out + failed.err and "hunter2" not in failed.out + failed.err
+    assert b"hunter2" not in Path(".laketender/state.db").read_bytes()
 
 
 def test_a_pause_has_a_reason_and_an_end(t):

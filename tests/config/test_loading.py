@@ -1,4 +1,5 @@
 import pickle
+import re
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,7 @@ MISTAKES = {
     "hoodie.cleaner.comits.retained: 3": "line 4, .*did you mean `hoodie.cleaner.commits.retained`",
     "lock: filesytem": "line 4, tables.a.lock: .*Did you mean `filesystem`",
     "hoodie.write.lock.provider: a.InProcessLockProvider": "line 4, .*is not one of none, filesystem",
+    "lock:": "line 4, tables.a.lock: it has no value",
     "lock: {wait_seconds: 3}": "line 4, .*has no `provider`",
     "cleaning: true": "line 2, tables.a: cleaning is enabled, but no `lock` is set",
     "compaction:\n      threads: 1\n      delta_commits: 0": "line 6, .*delta_commits is 0; it must be at least 1",
@@ -223,6 +225,12 @@ def test_a_mistake_beside_a_secret_does_not_show_it(lines):
     with pytest.raises(UsageError, match="line") as raised:
         load(f"tables:\n  a:\n    path: a\n    {lines}\n")
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("page", ["settings.md", "adopting.md"])
+def test_the_manuals_examples_load(page):
+    examples = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "docs" / page).read_text(), re.S)
+    assert examples and all("orders" in load(example).tables for example in examples)
 
 
 @pytest.mark.parametrize("service", Service)

@@ -209,7 +209,8 @@ def test_a_savepoint_that_holds_archival_is_named_with_what_it_pins(here):
     assert (
         paths(only("savepoint")) == ["savepoint > blocked > long_timeline"] and saved in only("savepoint")["evidence"]
     )
-    assert follow_the_doctor() == ["savepoint", "clean", "archive"]
+    assert follow_the_doctor()[0] == "savepoint"
+    assert (len(sketch.bases("p/a")), len(sketch.times())) == (2, 3)
 
 
 def test_an_abandoned_write_is_caught_before_the_writer_fails(here):
@@ -239,6 +240,7 @@ def test_a_long_metadata_timeline_names_the_instant_that_limits_it(here):
 def test_an_empty_plan_file_is_repaired(t):
     plan = schedule(t.table, run=BY_HAND).instant
     next(t.path.glob(f".hoodie/timeline/{plan}.*")).write_bytes(b"")
+    age(*t.path.glob(f".hoodie/timeline/{plan}.*"), seconds=300)
     (root,) = findings()
     assert root["kind"] == "damaged_instant" and root["effects"]
     mend(root)

@@ -23,15 +23,20 @@ def file(tmp_path):
     return tmp_path / "new folder? 100%25" / "state.db"
 
 
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def url(request, file):
+    return sqlite_url(file) if request.param == "sqlite" else request.getfixturevalue("postgres")
+
+
 @pytest.fixture
-def store(file):
-    with StateStore(sqlite_url(file)) as opened:
+def store(url):
+    with StateStore(url) as opened:
         yield opened
 
 
-def test_the_migrations_build_exactly_the_schema(store, file):
+def test_the_migrations_build_exactly_the_schema(store, url):
     assert ScriptDirectory(str(MIGRATIONS)).get_current_head() == schema.REVISION
-    engine = sa.create_engine(sqlite_url(file), poolclass=sa.NullPool)
+    engine = sa.create_engine(url, poolclass=sa.NullPool)
     with engine.connect() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": schema.VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
@@ -111,13 +116,13 @@ def test_pruning_forgets_history_but_no_checkpoint(store):
 
 
 @pytest.mark.slow
-def test_processes_that_create_the_store_together_lose_no_update(file):
+def test_processes_that_create_the_store_together_lose_no_update(url):
     script = (
         "import sys, alembic.command; from laketender.state.store import StateStore\n"
         "print(flush=True); sys.stdin.read()\n"
         "with StateStore(sys.argv[1]) as store: [store.back_off('a', 'cleaning') for _ in range(10)]"
     )
-    command, pipes = [sys.executable, "-c", script, sqlite_url(file)], {"stdin": -1, "stdout": -1}
+    command, pipes = [sys.executable, "-c", script, url], {"stdin": -1, "stdout": -1}
     processes = [subprocess.Popen(command, **pipes) for _ in range(3)]
     for process in processes:
         process.stdout.readline()
@@ -125,11 +130,12 @@ def test_processes_that_create_the_store_together_lose_no_update(file):
     for process in processes:
         process.stdin.close()
     assert [process.wait() for process in processes] == [0, 0, 0]
-    with StateStore(sqlite_url(file)) as store:
+    with StateStore(url) as store:
         assert store.back_offs()["a", "cleaning"].attempts == 30
 
 
-def test_a_store_of_a_later_release_is_left_alone(store, file):
+def test_a_store_of_a_later_release_is_left_alone(file):
+    StateStore(sqlite_url(file)).close()
     with closing(sqlite3.connect(file)) as connection, connection:
         connection.execute(f"update {schema.VERSION_TABLE} set version_num = '9999'")
     with pytest.raises(StorageError, match="a later release"):
@@ -143,8 +149,8 @@ def test_a_file_that_is_no_database_is_named_and_kept(tmp_path):
     assert (tmp_path / "state.db").read_text() == "my notes " * 100
 
 
-@pytest.mark.parametrize("url", ["mysql://me:hunter2@db/x", "me:hunter2@db", "postgresql+nodriver://me:hunter2@db/x"])
-def test_a_bad_url_is_refused_without_its_password(url):
+@pytest.mark.parametrize("bad", ["mysql://me:hunter2@db/x", "me:hunter2@db", "postgresql+nodriver://me:hunter2@db/x"])
+def test_a_bad_url_is_refused_without_its_password(bad):
     with pytest.raises(UsageError) as raised:
-        StateStore(url)
+        StateStore(bad)
     assert "hunter2" not in str(raised.value)

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 from laketender.cli.main import build_app
+
+COMMAND = [sys.executable, "-c", "from laketender.cli.main import main; main()"]
+"""For the tests that need a process of its own."""
 
 
 @dataclass(frozen=True)

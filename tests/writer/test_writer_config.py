@@ -139,5 +139,8 @@ def test_hudi_with_these_settings_shares_our_lock_and_leaves_its_services_to_us(
     assert t.table.metadata_table().timeline().completed(Action.COMPACTION) == index_before.completed(Action.COMPACTION)
     assert run("compact t --json").json["outcome"] == "done"
     assert [row["value"] for row in plain(hudi.read(t.path, "read_optimized"))] == [5000, -1, 1002, 1003]
-    with t.open(lock=LockSettings(Provider.FILESYSTEM)).locked(), pytest.raises(HudiError, match="acquire lock"):
+    with (
+        t.open(lock=LockSettings(Provider.FILESYSTEM)).locked(),
+        pytest.raises(HudiError, match=r"Unable to acquire (the )?lock"),
+    ):
         hudi.write(t.path, t.rows([2]), settings | impatient)

@@ -1,8 +1,12 @@
 """Start-up costs that a short-lived process can spare. They change the whole process, so only `main` asks."""
 
+import ctypes
 import gc
 import os
 import sys
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _WithoutPandas:
@@ -18,5 +22,14 @@ def start_lean(keep_pandas: bool) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000)
+    _keep_freed_memory()
     if not keep_pandas:
-        sys.meta_path.insert(0, _WithoutPandas())  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _WithoutPandas())
+
+
+def _keep_freed_memory() -> None:
+    """Each column frees what the next one needs, and getting it back from the system costs a fault for every page."""
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)

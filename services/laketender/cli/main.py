@@ -1,5 +1,6 @@
 """The entry point. Only the command that was asked for is imported."""
 
+import io
 import signal
 import sys
 from collections.abc import Collection, Mapping
@@ -16,6 +17,8 @@ def main() -> None:
     wanted = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
     if wanted and wanted[0] in catalog.COMMANDS and catalog.COMMANDS[wanted[0]].panel != catalog.START:
         start_lean(keep_pandas=wanted == ["ingest"])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A terminated command gives up its lock and its heartbeat, as an interrupted one does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     build_app(wanted)(prog_name="laketender")

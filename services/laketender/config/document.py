@@ -17,6 +17,7 @@ from laketender.errors import UsageError
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
 _SYNTAX_HINTS = {
+    r"^```": "Remove the Markdown fence.",
     r"^\s*\t": "Indent with spaces, not tabs.",
     "\u00a0": "The line holds a no-break space; type a plain one.",
     r"^\s*[\w.-]+\s*=": "Write `key: value`, not `key=value`.",

@@ -71,7 +71,7 @@ def _table_entries(node: Node) -> Iterator[tuple[str, str, Given]]:
 
 def _section_entries(section: str, node: Node) -> Iterator[tuple[str, str, Given]]:
     settings = section_settings(section)
-    if not (node.is_mapping or node.is_list or node.is_empty):
+    if not (node.is_mapping or node.is_list or (node.is_empty and section != LOCK)):
         # `lock: none` and `clustering: true` are short for a section of one line.
         name = "provider" if section == LOCK else "enabled"
         yield section, name, _given(settings[name], node)

@@ -14,4 +14,8 @@ def normal_location(location: str, base: str | os.PathLike[str] = ".") -> str:
         raise UsageError("A table's URI holds a password, which would reach logs. Put it in `storage_options`.")
     if "://" in location and not location.startswith("file:"):
         return location.rstrip("/")
+    try:
+        os.fsencode(location)
+    except UnicodeEncodeError:
+        raise UsageError(f"This locale cannot spell the path {location}. Set LC_ALL=C.UTF-8.") from None
     return os.path.abspath(os.path.join(base, os.path.expanduser(re.sub(r"^file:(//)?", "", location))))

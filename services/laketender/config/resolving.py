@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from laketender.cleaning.policy import Keep
 from laketender.config.document import Node
@@ -144,7 +144,8 @@ def _values(given: Mapping[str, Given]) -> dict[str, Any]:
 
 def _build(owner: type[T], section: Mapping[str, Given], node: Node, /, **fields: Any) -> T:
     """A dataclass from the settings that are its own. Its complaint is placed at the setting that it names first."""
-    given = {name: one for name, one in section.items() if name in settings_of(owner)}
+    own = settings_of(cast(type, owner))
+    given = {name: one for name, one in section.items() if name in own}
     try:
         return owner(**(fields | _values(given)))
     except UsageError as error:

@@ -46,6 +46,11 @@ class Chain:
             yield from effect.walk(depth + 1)
 
 
+def idleness_of(service: str | None) -> str:
+    """What a finding is about if it says why nothing starts the service or, with None, any service."""
+    return f"idle {service or 'table'}"
+
+
 def suspects_in(error: str) -> tuple[str, ...]:
     """An error has no blocker, but it names the instants that it is about."""
     return (*re.findall(r"\b\d{14,}\b", error), "damage")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from laketender.config.services import Service
-from laketender.doctor.findings import Finding, Severity
+from laketender.doctor.findings import Finding, Severity, idleness_of
 from laketender.doctor.patient import Patient
 from laketender.health.units import counted, size, span
 from laketender.recovery.damage import find_damage
@@ -17,7 +17,7 @@ from laketender.transaction.heartbeat import liveness
 
 SILENT_SECONDS = 1800
 UNATTENDED_SECONDS = 3600
-_OWNERS = {Action.COMPACTION: Service.COMPACTION, Action.CLUSTERING: Service.CLUSTERING, Action.CLEAN: Service.CLEANING}
+OWNERS = {Action.COMPACTION: Service.COMPACTION, Action.CLUSTERING: Service.CLUSTERING, Action.CLEAN: Service.CLEANING}
 
 
 def examine_instants(patient: Patient) -> Iterator[Finding]:
@@ -49,7 +49,7 @@ def _pending(patient: Patient, instant: Instant) -> Finding:
         return Finding("unfinished_restore", Severity.CRITICAL, evidence, "Finish it.", ("restore", savepoint or ""))
     if instant.action in (Action.INDEXING, Action.SAVEPOINT, Action.LOG_COMPACTION):
         return _not_ours(patient, instant)
-    if instant.state is State.REQUESTED and instant.action in _OWNERS:
+    if instant.state is State.REQUESTED and instant.action in OWNERS:
         return _waiting_plan(patient, instant)
     owner = liveness(table, instant, timeline=timeline)
     evidence = f"{name} {owner.evidence}."
@@ -66,14 +66,15 @@ def _pending(patient: Patient, instant: Instant) -> Finding:
 
 
 def _waiting_plan(patient: Patient, plan: Instant) -> Finding:
-    age, service = patient.now - plan.began, _OWNERS[plan.action]
+    age, service = patient.now - plan.began, OWNERS[plan.action]
     groups = sum(one == plan for one in patient.view.planned.values())
     holds = f" It holds {counted(groups, 'file group')}" if groups else ""
     harm = "; by default a write to one of them fails." if plan.action is Action.CLUSTERING else "." * bool(holds)
     evidence = f"{str(plan).capitalize()} was planned {span(max(age, 0))} ago, and no one has started it.{holds}{harm}"
     severity = Severity.WARNING if age >= UNATTENDED_SECONDS else Severity.NORMAL
+    causes = (idleness_of(None), idleness_of(service))
     command = (service.command, "--execute-only") if service is Service.COMPACTION else (service.command,)
-    return Finding("unexecuted_plan", severity, evidence, "Execute it.", command, causes=(f"idle {service}",))
+    return Finding("unexecuted_plan", severity, evidence, "Execute it.", command, causes=causes)
 
 
 def _not_ours(patient: Patient, instant: Instant) -> Finding:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from laketender.config.services import Service
-from laketender.doctor.findings import Finding, Severity, suspects_in
+from laketender.doctor.findings import Finding, Severity, idleness_of, suspects_in
+from laketender.doctor.instants import OWNERS
 from laketender.doctor.patient import Patient
 from laketender.health.units import label, moment, size, span
 from laketender.outcome import Blocked, Done, Failed
@@ -13,7 +14,11 @@ from laketender.writer.requirements import applies
 
 
 def examine_services(patient: Patient) -> Iterator[Finding]:
-    """What is `about` a service is its work; what is about `idle <service>` is why nothing starts that work."""
+    for pause in patient.standing.pauses.get(patient.entry.name, ()):
+        name = label(pause.service or "every service").capitalize()
+        evidence = f"{name} has been paused since {moment(pause.since)}, until {moment(pause.until)}: {pause.reason}"
+        command, about = ("resume", *filter(None, [pause.service])), idleness_of(pause.service)
+        yield Finding("paused", Severity.NOTE, evidence, "If that reason has passed:", command, about)
     for service in (one for one in Service if applies(one, patient.table)):
         yield from _idleness(patient, service)
         # Recovery's work is the dead instants, and clustering has none unless it is asked for.
@@ -25,30 +30,26 @@ def _work(patient: Patient, service: Service) -> Iterator[Finding]:
     name, enabled = label(service).capitalize(), patient.entry.service(service).enabled
     match patient.dry_run(service):
         case Blocked(message, blocker):
-            causes = (blocker, blocker.replace(" ", "_"))
+            causes: tuple[str, ...] = (blocker, blocker.replace(" ", "_"))
             severity = Severity.NOTE if enabled else Severity.NORMAL
             yield Finding("blocked", severity, f"{name} is blocked. {message}", about=service, causes=causes)
         case Failed(message):
             evidence = f"{name} cannot run. {message}"
             yield Finding("failing", Severity.CRITICAL, evidence, about=service, causes=suspects_in(message))
         case Done(message, instant):
-            command, causes = (service.command,), (instant or "", f"idle {service}")
             if service is Service.COMPACTION and patient.entry.writer_plans_compaction and not instant:
                 evidence = "Compaction is due, but the writer, which is to plan it, has made no plan."
                 remedy = "Check that the writer runs, and has these settings:"
                 yield Finding("writer_not_planning", Severity.NORMAL, evidence, remedy, ("writer-config",), service)
                 return
-            plans = (plan.time for plan in patient.view.planned.values() if plan.action == service)
+            plans = (plan.time for plan in patient.timeline.pending() if OWNERS.get(plan.action) is service)
             evidence, remedy = f"{name} is due. {message}", "Run it now, or let `laketender up` do so."
-            yield Finding("due", Severity.NOTE, evidence, remedy, command, service, (*sorted(plans)[:1], *causes))
+            causes = (*plans, idleness_of(None), idleness_of(service))
+            yield Finding("due", Severity.NOTE, evidence, remedy, (service.command,), service, causes)
 
 
 def _idleness(patient: Patient, service: Service) -> Iterator[Finding]:
-    entry, name, about = patient.entry, label(service).capitalize(), f"idle {service}"
-    for pause in (one for one in patient.standing.pauses.get(entry.name, ()) if one.covers(entry.name, service)):
-        evidence = f"{name} has been paused since {moment(pause.since)}, until {moment(pause.until)}: {pause.reason}"
-        command = ("resume", pause.service) if pause.service else ("resume",)
-        yield Finding("paused", Severity.NORMAL, evidence, "If that reason has passed:", command, about)
+    entry, name, about = patient.entry, label(service).capitalize(), idleness_of(service)
     runs = patient.standing.latest_runs.get(entry.name, ())
     for run in (one for one in runs if one.service.removesuffix("_plan") == service):
         yield from _last_run(patient, service, run, about)

@@ -65,7 +65,7 @@ def examine_timelines(patient: Patient) -> Iterator[Finding]:
     if commits > 2 * keep_max:
         evidence = f"The active timeline has {commits:,} commits, for a `keep_max` of {keep_max}. Every job lists them."
         severity = Severity.CRITICAL if health.active_instants >= LIMITS["active_instants"] else Severity.WARNING
-        causes = (Service.ARCHIVAL, "retention")
+        causes: tuple[str, ...] = (Service.ARCHIVAL, "retention")
         yield Finding("long_timeline", severity, evidence, "Archive it.", ("archive",), "timeline", causes)
     if (health.metadata_instants or 0) > OVERDUE * keep_max:
         oldest = min((*patient.timeline.commits[:1], *patient.timeline.pending()[:1]), key=lambda one: one.time)

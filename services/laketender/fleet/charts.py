@@ -16,7 +16,7 @@ CHARTED = {
     "small_files": "Small files",
     "pending_compactions": "Pending compactions",
     "oldest_plan_age_seconds": "Age of the oldest plan",
-    "metadata_delta_commits": "Metadata table's lag, in delta commits",
+    "metadata_delta_commits": "Metadata table's lag",
     "active_instants": "Active instants",
     "records_updated": "Records updated by recent writes",
     "commit_p95_seconds": "Commit latency, P95",

@@ -1,6 +1,6 @@
 """The writer's side of the division of labour, from the table's configuration."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -146,7 +146,7 @@ def _compaction(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Re
     yield Requirement(plans, "true", why, default)
     policy = entry.service(Service.COMPACTION).policy
     for field in ("trigger", "delta_commits", "delta_seconds"):
-        setting, value = settings_of(type(policy))[field], str(getattr(policy, field)).upper()
+        setting, value = settings_of(Service.COMPACTION.policy_type)[field], str(getattr(policy, field)).upper()
         key = f"compaction.{field.replace('trigger', 'trigger.strategy')}" if engine is Engine.FLINK else None
         if value != (usual := str(setting.default).upper()):
             yield Requirement(key or setting.hoodie_keys[0], value, why, usual, for_safety=False)
@@ -185,11 +185,11 @@ def _archival(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requ
     yield _off("hoodie.archive.automatic", why, "true", for_safety=False)
 
 
-_SERVICES = {
+_SERVICES: Mapping[Service, Callable[[TableConfig, Table, Engine], Iterable[Requirement]]] = {
     Service.COMPACTION: _compaction,
     Service.CLEANING: _cleaning,
     Service.CLUSTERING: _clustering,
     Service.METADATA_COMPACTION: _metadata_compaction,
     Service.ARCHIVAL: _archival,
-    Service.RECOVERY: lambda entry, table, engine: iter(()),
+    Service.RECOVERY: lambda entry, table, engine: (),
 }

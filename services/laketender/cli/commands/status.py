@@ -12,7 +12,7 @@ from laketender.cli.options import Fleet, SampleLookups
 from laketender.cli.output import EXIT_STATUS, complain, print_json, say
 from laketender.cli.progress import progress_bar
 from laketender.cli.saving import saving
-from laketender.cli.screen import print_rows
+from laketender.cli.screen import Cell, print_rows
 from laketender.config.model import Config, TableConfig
 from laketender.fleet.standing import Standing, read_standing
 from laketender.fleet.survey import Reading, survey
@@ -78,7 +78,7 @@ def _print_fleet(readings: Sequence[Reading], standing: Standing) -> None:
     notes = {
         one.table: "; ".join(concerns(one.table, one.health, standing)) if one.health else one.error for one in readings
     }
-    rows = [
+    rows: list[Sequence[Cell]] = [
         ((one.table, "yellow" if notes[one.table] else ""), *(summary_cells(one.health) if one.health else ()))
         for one in readings
     ]

@@ -1,0 +1,44 @@
+"""A real PostgreSQL on the loopback address, with a new database for each test."""
+
+import glob
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import uuid
+
+import pytest
+
+from tests.support.servers import free_port, need, serving
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    initdb = max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=shutil.which("initdb"))
+    need(initdb, "Debian's postgresql")
+    programs, port = os.path.dirname(os.path.realpath(initdb)), free_port()
+    # PostgreSQL refuses to run as root.
+    as_user = ["setpriv", "--reuid=nobody"] if os.getuid() == 0 else []
+    with tempfile.TemporaryDirectory(prefix="postgres-") as folder:
+        if as_user:
+            shutil.chown(folder, "nobody")
+        create = [*as_user, initdb, "-D", folder, "-U", "test", "-A", "trust", "-E", "UTF8", "--no-sync"]
+        subprocess.run(create, check=True, capture_output=True, cwd=folder)
+        command = [*as_user, f"{programs}/postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        client = ["-h", "127.0.0.1", "-p", str(port), "-U", "test"]
+        with serving(command, port) as server:
+            while subprocess.run([f"{programs}/pg_isready", "-q", *client]).returncode and server.poll() is None:
+                time.sleep(0.1)
+            yield [f"{programs}/createdb", *client], port
+            server.send_signal(signal.SIGINT)
+            server.wait()
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database."""
+    (createdb, port), name = postgres_server, f"d{uuid.uuid4().hex}"
+    subprocess.run([*createdb, name], check=True)
+    return f"postgresql+psycopg://test@127.0.0.1:{port}/{name}"
