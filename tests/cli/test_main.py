@@ -60,8 +60,9 @@ def test_a_terminal_gets_a_progress_bar_and_the_json_stays_clean(here):
 
 @pytest.mark.slow
 def test_a_continuous_ingest_ends_well_when_it_is_terminated(here):
-    (here / "rows.csv").write_text("id,status\n007,NEW\n")
-    words = ["ingest", "t", "rows.csv", "--key", "id", "--index", "simple", "--lock", "none", "--continuous", "--json"]
+    (here / "inbox").mkdir()
+    (here / "inbox/rows.csv").write_text("id,status\n007,NEW\n")
+    words = ["ingest", "t", "inbox", "--key", "id", "--index", "simple", "--lock", "none", "--continuous", "--json"]
     with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         first_commit = process.stderr.readline()
         process.terminate()

@@ -124,6 +124,9 @@ def test_a_late_plan_is_traced_to_a_pause(t):
     assert "4 days ago" in late["evidence"] and late["command"].endswith("--execute-only")
     run("pause", NAME, "compaction", "--reason", "just for today", "--until", "30d")
     assert paths(only("paused")) == ["paused > unexecuted_plan > due"]
+    run("resume", NAME)
+    run("pause", NAME, "--reason", "all of them", "--until", "1h")
+    assert paths(only("paused")) == ["paused > unexecuted_plan > due"]
     assert follow_the_doctor() == ["resume", "compact"]
 
 

@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 
-
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 

@@ -34,10 +34,10 @@ def _option(name: str, metavar: str | None, panel: str, help: str, **more: Any) 
 
 Lock = Annotated[
     Provider | None,
-    _option("--lock", None, _WRITER, "Its lock; `none` states that no writer runs now.", case_sensitive=False),
+    _option("--lock", None, _WRITER, "The writer's lock; `none` if no writer runs now.", case_sensitive=False),
 ]
-Timezone = Annotated[str | None, _option("--timezone", "ZONE", _WRITER, "The zone of its instants, such as UTC.")]
-Writer = Annotated[str | None, _option("--writer", "RELEASE", _WRITER, "Its Hudi release, such as 1.2.")]
+Timezone = Annotated[str | None, _option("--timezone", "ZONE", _WRITER, "The zone of the writer's instants.")]
+Writer = Annotated[str | None, _option("--writer", "RELEASE", _WRITER, "The writer's Hudi release.")]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,6 +27,7 @@ class Finding:
     """What other findings call it: an instant's time, a service, or a service's blocker."""
     causes: tuple[str, ...] = ()
     """What may lie behind it, likeliest first. The first that some finding is `about` is its cause."""
+    also_about: str = ""
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,19 @@ def idleness_of(service: str | None) -> str:
     return f"idle {service or 'table'}"
 
 
+def damage_to(time: str) -> str:
+    return f"damage to {time}"
+
+
 def suspects_in(error: str) -> tuple[str, ...]:
-    """An error has no blocker, but it names the instants that it is about."""
-    return (*re.findall(r"\b\d{14,}\b", error), "damage")
+    """An error has no blocker. It may come of damage to an instant that it names, or to the data."""
+    return (*map(damage_to, re.findall(r"\b\d{14,}\b", error)), "damage")
 
 
 def chains(findings: Sequence[Finding]) -> list[Chain]:
     """One for each root cause, the gravest first."""
-    named = {finding.about: index for index, finding in reversed(list(enumerate(findings))) if finding.about}
+    latest_first = reversed(list(enumerate(findings)))
+    named = {name: index for index, one in latest_first for name in (one.about, one.also_about) if name}
     cause: dict[int, int] = {}
     for index, finding in enumerate(findings):
         suspects = (named[name] for name in finding.causes if name in named)

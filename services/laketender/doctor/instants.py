@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from laketender.config.services import Service
-from laketender.doctor.findings import Finding, Severity, idleness_of
+from laketender.doctor.findings import Finding, Severity, damage_to, idleness_of
 from laketender.doctor.patient import Patient
 from laketender.health.units import counted, size, span
 from laketender.recovery.damage import find_damage
@@ -24,7 +24,8 @@ def examine_instants(patient: Patient) -> Iterator[Finding]:
     damage = find_damage(patient.timeline)
     for found in damage:
         command = ("recover", "--repair") if found.can_be_repaired else ()
-        yield Finding("damaged_instant", Severity.CRITICAL, found.message, "", command, found.instant.time)
+        time = found.instant.time
+        yield Finding("damaged_instant", Severity.CRITICAL, found.message, "", command, time, (), damage_to(time))
     damaged = {found.instant for found in damage}
     for instant in patient.timeline.pending():
         if instant not in damaged:
