@@ -50,7 +50,8 @@ SAME = {
     "named.csv": with_days("31 Jan 2024", '"February 1, 2024"'),
     "titled.csv": "sep=,\nOrders, January,,,\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
     "padded.csv": CLEAN.replace(",", ", "),
-    "lines.jsonl": '{"id": "007", "name": "Jos\\u00e9 Müller", "price": 1234.5, "day": "2024-01-31", "paid": true}\r\n\r\n'
+    "lines.jsonl": '{"id": "007", "name": "Jos\\u00e9 Müller", "price": 1234.5, "day": "2024-01-31", '
+    '"paid": true}\r\n\r\n'
     '{"id": "8", "name": "NA", "price": 0.25, "day": "2024-02-01", "paid": false}',
 }
 
@@ -95,12 +96,11 @@ def test_a_value_that_its_column_would_cut_short_is_rejected(tmp_path):
     schema = pa.schema(
         {"id": pa.string(), "n": pa.int64(), "cost": pa.decimal128(5, 2), "at": pa.timestamp("us", "UTC")}
     )
-    text = (
-        "id,n,cost,at\na,2.0,1.5,2024-01-31 10:00+02:00\nb,2.5,,\nc,,1.234,\nd,,,45322\ne,NULL,,31 Jan 2024 1:05 PM\n"
-    )
+    text = "id,n,cost,at\na,2.0,1.5,2024-01-31 10:00+02:00\nb,2.5,,\nc,,1.234,\n"
+    text += "d,,,45322\ne,NULL,,31 Jan 2024 1:05 PM\nTotal,2,,"
     rows, rejects = screened(tmp_path / "a.csv", text, schema)
     assert rows == [
         {"id": "a", "n": 2, "cost": Decimal("1.50"), "at": datetime(2024, 1, 31, 8, tzinfo=UTC)},
         {"id": "e", "n": None, "cost": None, "at": datetime(2024, 1, 31, 13, 5, tzinfo=UTC)},
     ]
-    assert [reject.line for reject in rejects] == [3, 4, 5]
+    assert [reject.line for reject in rejects] == [7, 3, 4, 5]

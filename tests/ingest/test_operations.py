@@ -1,14 +1,19 @@
+from dataclasses import replace
+from pathlib import Path
+
 import pyarrow as pa
 import pytest
 
 from laketender.errors import UsageError
-from laketender.ingest.policy import Index, Operation, WritePolicy
+from laketender.ingest.create import create_table
+from laketender.ingest.policy import Index, Operation, TableSpec, WritePolicy
 from laketender.ingest.service import bulk_insert, delete, insert, merge, upsert, write
 from laketender.outcome import Blocked, Done, NothingDue
 from laketender.settings import Run
 from laketender.table.instant import State
+from laketender.table.table import Table
 from tests.ingest.reading import files_of, read
-from tests.support.tables import build, plain, rows
+from tests.support.tables import NO_LOCK, build, plain, rows
 
 INDEXED = ("files", "record_index")
 
@@ -114,11 +119,49 @@ def test_inserts_fill_a_small_file_but_bulk_inserts_and_full_files_open_new_ones
     assert len(read(t.table)) == 103
 
 
+def test_every_copy_of_a_key_that_inserts_doubled_is_updated_and_deleted(tmp_path):
+    t = build(tmp_path)
+    t.insert([0, 2])
+    t.insert([0])
+    t.upsert([0, 4], ts=7)
+    assert [row["ts"] for row in plain(read(t.table))] == [7, 7, 1, 7]
+    t.delete([0])
+    assert plain(read(t.table)) == t.expected()
+
+
 def test_an_insert_of_a_key_in_the_record_index_is_refused(tmp_path):
     t = build(tmp_path, indexes=INDEXED)
     t.insert(range(2))
     with pytest.raises(UsageError, match="1 of these keys already, such as 'k001'"):
         insert(t.table, rows([1, 2]))
+
+
+def test_settings_may_be_given_as_text(tmp_path):
+    spec = TableSpec("id", ["ts"], table_type="COPY_ON_WRITE", index="bloom", metadata_indexes=())
+    table = create_table(tmp_path, rows([0]).schema, spec, NO_LOCK)
+    assert write(table, rows([0]), WritePolicy("bulk_insert")).figures["inserts"] == 1
+    assert not table.properties.is_merge_on_read
+    with pytest.raises(UsageError, match="operation is 'append'; choose among upsert, insert"):
+        WritePolicy("append")
+    with pytest.raises(UsageError, match="is a Hudi table already"):
+        create_table(tmp_path, rows([0]).schema, spec, NO_LOCK)
+
+
+def test_a_delete_that_hudi_1_0_could_not_compare_is_refused(tmp_path):
+    given = pa.table({"id": [1], "ts": pa.array([1], pa.decimal128(5, 0))})
+    table = create_table(tmp_path, given.schema, TableSpec("id", "ts", version=8), NO_LOCK)
+    upsert(table, given)
+    assert delete(table, given).blocker == "deletes under a decimal ordering column"
+
+
+@pytest.mark.parametrize(("writer", "record_key"), [("1.0", "7"), ("1.2", "id:7")])
+def test_a_lone_complex_key_is_spelled_as_the_stored_ones_are_whatever_the_writer_setting(tmp_path, writer, record_key):
+    given = pa.table({"id": [7], "a": ["x"], "b": ["y"]})
+    spec = TableSpec("id", partition_by=("a", "b"), version=8, index=Index.SIMPLE, metadata_indexes=())
+    upsert(create_table(tmp_path, given.schema, spec, replace(NO_LOCK, writer=writer)), given)
+    table = Table.open(tmp_path, replace(NO_LOCK, writer="1.2" if writer == "1.0" else "1.0"))
+    assert upsert(table, given).figures["updates"] == 1
+    assert read(table)["_hoodie_record_key"].to_pylist() == [record_key]
 
 
 def test_a_dry_run_counts_and_writes_nothing(tmp_path):
@@ -202,3 +245,11 @@ def test_frames_are_taken_as_they_are(tmp_path, library):
     frame = frames.DataFrame(rows([0, 1], value=[None, 7]).to_pydict())
     upsert(t.table, frame.set_index("id") if library == "pandas" else frame)
     assert plain(read(t.table)) == rows([0, 1], value=[None, 7]).to_pylist()
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
+    manual = (Path(__file__).parents[2] / "docs" / "writing.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(manual.partition("```python")[2].partition("```")[0], names := {})
+    assert capsys.readouterr().out == "Wrote 1 row (deletes: 1).\n"
+    assert plain(read(names["table"])) == [{"id": "007", "ts": 2, "status": "paid", "day": "mon"}]

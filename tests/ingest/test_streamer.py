@@ -74,6 +74,7 @@ def test_killed_at_any_storage_call_a_rerun_neither_loses_nor_repeats_a_record(t
         let_leases_lapse(t.path)
         assert isinstance(ingest(t.open(), policy), Done | NothingDue)
         assert ids(t.table) == [key(n) for n in range(3)], call
+        assert not t.table.timeline().pending(), call
 
 
 def test_a_lone_file_is_written_each_time_it_is_given_but_resumes_if_cut_short(t, inbox, policy):
@@ -125,6 +126,15 @@ def test_bad_records_go_to_the_reject_file_with_their_line_and_reason(t, inbox, 
     (inbox / "c.csv").write_text("id,ts\nk008,never\n")
     assert isinstance(ingest(t.table, policy), Failed)
     assert isinstance(ingest(t.table, policy), NothingDue)
+
+
+def test_a_json_value_of_the_wrong_kind_costs_only_its_own_record(t, inbox, policy):
+    (inbox / "a.jsonl").write_text('{"id": "k000", "ts": 1, "value": [1], "note": 1.5}')
+    (inbox / "b.jsonl").write_text(
+        '{"id": "k001", "ts": 1, "value": 1.5}\n{"id": "k002", "ts": 1, "value": 2, "x": null}'
+    )
+    assert ingest(t.table, policy).figures["rejected"] == 2
+    assert plain(read(t.table)) == [{"id": "k002", "ts": 1, "value": 2, "note": None, "region": None}]
 
 
 def test_a_damaged_file_is_named_and_does_not_hold_back_earlier_ones(t, inbox, policy):

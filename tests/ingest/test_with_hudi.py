@@ -13,6 +13,7 @@ from laketender.ingest.policy import Index, TableSpec
 from laketender.ingest.service import bulk_insert, delete, merge, upsert
 from laketender.outcome import Done
 from laketender.table.table import Table
+from laketender.verify.service import verify
 from laketender_orchestration.orders import orders, transitions
 from tests.ingest.reading import read
 from tests.support.hudi import EVENT_TIME_ON_0_15, THROUGH_INDEXES, comparable, table_options
@@ -22,6 +23,7 @@ from tests.support.spark_fixtures import only
 from tests.support.tables import NO_LOCK, build, plain
 
 EVERY_INDEX = ("files", "record_index", "column_stats", "partition_stats")
+COMPACTING = {"hoodie.compact.inline": "true", "hoodie.compact.inline.max.delta.commits": "1"}
 
 
 def done(outcome):
@@ -34,7 +36,7 @@ def done(outcome):
     [
         (Index.RECORD, False),
         (Index.BLOOM, True),
-        (Index.BUCKET, False),
+        pytest.param(Index.BUCKET, False, marks=pytest.mark.full),
         pytest.param(Index.SIMPLE, False, marks=pytest.mark.full),
         pytest.param(Index.RECORD, True, marks=pytest.mark.full),
     ],
@@ -52,12 +54,15 @@ def test_hudi_reads_every_operation_and_upserts_without_doubling_a_key(hudi, tmp
     t.upsert([5], ts=7, note="back")
     if index is Index.RECORD:
         t.upsert([8], ts=8, region="north")
-    t.upsert([9], ts=9, added=1.5)
+    t.write(t.rows([9, 16], ts=9).append_column("added", pa.array([1, 2], pa.int32())))
+    t.upsert([10], ts=9, added=2**40)
     assert plain(hudi.read(t.path, options=THROUGH_INDEXES if indexes else None)) == t.expected()
 
-    theirs = t.rows(range(18), ts=20, added=2.5)
-    hudi.write(t.path, theirs, t.hudi_options())
-    ours = t.rows([6, 8, 16, 17], ts=21, added=3.5)
+    theirs = t.rows(range(18), ts=20, added=2)
+    hudi.write(t.path, theirs, t.hudi_options() | ({} if cow else COMPACTING))
+    assert t.open().properties.indexes == t.table.properties.indexes
+    assert not any(each.logs for each in t.table.view().current_slices)
+    ours = t.rows([6, 8, 16, 17], ts=21, added=3)
     assert done(upsert(t.table, ours)).figures["inserts"] == 0
     expected = {row["id"]: row for row in [*theirs.to_pylist(), *ours.to_pylist()]}
     assert plain(hudi.read(t.path)) == list(expected.values())
@@ -66,12 +71,14 @@ def test_hudi_reads_every_operation_and_upserts_without_doubling_a_key(hudi, tmp
 def test_every_index_that_hudi_made_stays_true_under_our_writes(hudi, made):
     path = made(indexed_trips)
     table = Table.open(path, NO_LOCK)
-    done(upsert(table, pa.concat_tables([trips([5, 6], 5, 100), trips([7], 0, 100), trips([30])])))
-    done(delete(table, {"id": ["k002"]}))
+    changed = pa.concat_tables([trips([5, 6], 5, 100), trips([7], 0, 100), trips([30, 31])])
+    done(upsert(table, changed.set_column(8, "city", [["Oslo", "Rome", "Oslo", "Oslo", "Oslo"]])))
+    done(delete(table, {"id": ["k002", "k031"]}))
     if hudi.table_version > 6:
-        done(merge(table, {"id": ["k008"], "ts": [5], "city": ["c$51"]}))
-    filters = ("id in ('k002', 'k004', 'k005', 'k030')", "city = 'c$51'", "city = 'c$52'", "n > 104 and amount > 95")
-    assert assert_indexes_hold(hudi, path, filters) == [2, 1 + (hudi.table_version > 6), 1, 2]
+        done(merge(table, {"id": ["k008"], "ts": [5], "city": ["Oslo"]}))
+    filters = ("id in ('k002', 'k004', 'k005', 'k030')", "city = 'Oslo'", "n > 104 and amount > 95")
+    assert assert_indexes_hold(hudi, path, filters) == [2, 2 + (hudi.table_version > 6), 2]
+    assert isinstance(verify(table), Done)
     hudi.write(path, trips([2, 5, 30], 9), every_index(hudi))
     assert sorted(read(table)["id"].to_pylist()) == [f"k{n:03}" for n in (*range(4), *range(5, 24), 30)]
 
@@ -109,6 +116,7 @@ def test_hudi_finds_our_composite_keys_in_their_buckets_and_escaped_partitions(h
                 "price": pa.array([Decimal("1.50")] * 5, pa.decimal128(6, 2)),
                 "at": pa.array([datetime(2024, 1, 2, 3, 4, 5, tzinfo=UTC)] * 5),
                 "ts": [ts] * 5,
+                "local": pa.array([1] * 5, pa.timestamp("us", None if hudi.table_version > 6 or ts != 2 else "UTC")),
                 "place": ["a/b", "50% é", None, "", "k=v"],
                 "day": [date(2024, 1, 2)] * 5,
             }
@@ -174,7 +182,11 @@ def test_hudis_change_query_shows_what_we_changed(hudi, tmp_path, cow, mode):
     t.write(t.rows([0, 1, 3], ts=[2, 0, 2], value=[10, 11, 13]), small_file_bytes=10**6)
     t.delete([0])
     options = {"hoodie.datasource.query.incremental.format": "cdc", "hoodie.datasource.read.begin.instanttime": "0"}
-    changes = hudi.read(t.path, "incremental", options=options).to_pylist()
+    options, path = {**options, "hoodie.datasource.query.type": "incremental"}, str(t.path)
+    # Collected through Arrow, the change rows of 0.15 and 1.0 lose the first of each inserted file.
+    changes = hudi.run(
+        lambda spark: [r.asDict() for r in spark.read.format("hudi").options(**options).load(path).collect()]
+    )
     values = [
         (each["op"], *((json.loads(each[side] or "null") or {}).get("value") for side in ("before", "after")))
         for each in changes

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from laketender.errors import UsageError
 from laketender.formats.avro.defaults import default_array
 from laketender.formats.avro.schema import Schema
-from laketender.ingest.columns import conform, named_as
+from laketender.ingest.columns import conform, named_as, with_zoned_timestamps
 from laketender.ingest.grouping import latest, oldest_first
 from laketender.ingest.keys import KeyGenerator, given_values, has_field, is_usable_path
 from laketender.ingest.policy import Operation, WritePolicy
@@ -43,8 +43,10 @@ def typed_rows(table: Table, schema: Schema, rows: pa.Table, policy: WritePolicy
     )
     if lacking := [name for name in needed if not has_field(rows, name)]:
         raise UsageError(f"To {policy.operation}, the rows need the column {lacking[0]}, which they lack.")
-    schema, rows = conform(schema, rows, fixed=identifying)
-    return schema, _completed(schema, rows, policy) if policy.operation.takes_whole_rows else rows
+    grown, rows = conform(schema, rows, fixed=identifying)
+    if grown != schema and not table.dialect.has_local_timestamps and with_zoned_timestamps(schema) == schema:
+        grown, rows = conform(with_zoned_timestamps(grown), rows)
+    return grown, _completed(grown, rows, policy) if policy.operation.takes_whole_rows else rows
 
 
 def _completed(schema: Schema, rows: pa.Table, policy: WritePolicy) -> pa.Table:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from laketender.errors import UsageError
 from laketender.formats.avro.arrow import arrow_type, avro_field
 from laketender.formats.avro.encode import whole
-from laketender.formats.avro.schema import Schema, with_fields
+from laketender.formats.avro.schema import Schema, parse_schema, with_fields
 from laketender.table.meta_columns import META_COLUMNS
 
 _WIDER = {"int": ("long", "double"), "long": ("double",), "float": ("double",)}
@@ -58,6 +58,11 @@ def conform(schema: Schema, rows: pa.Table, fixed: Iterable[str] = ()) -> tuple[
     fields = [each for each in grown.fields if each.name in given]
     columns = {each.name: cast_column(given[each.name], each.schema, each.name) for each in fields}
     return schema if grown == schema else grown, pa.table(columns)
+
+
+def with_zoned_timestamps(schema: Schema) -> Schema:
+    """For a release whose Spark writer throws on a timestamp with no zone: such values are taken as UTC."""
+    return parse_schema(schema.text.replace('"local-timestamp-', '"timestamp-'))
 
 
 def cast_column(values: pa.Array, schema: Schema, name: str) -> pa.Array:

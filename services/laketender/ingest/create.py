@@ -9,11 +9,13 @@ import pyarrow as pa
 from laketender.errors import UsageError
 from laketender.formats.avro.arrow import from_arrow
 from laketender.formats.avro.schema import Schema
-from laketender.ingest.policy import Index, TableSpec, TableType
+from laketender.ingest.columns import with_zoned_timestamps
+from laketender.ingest.policy import Index, TableSpec
 from laketender.merge import payloads
 from laketender.metadata.creation import create_metadata_table
 from laketender.metadata.definitions import Kind
 from laketender.storage.store import FileExistsAlreadyError, Storage
+from laketender.table.dialect import dialect_of
 from laketender.table.layout import Layout, layout_of
 from laketender.table.meta_columns import META_COLUMNS
 from laketender.table.properties import PATH, write_properties
@@ -76,10 +78,11 @@ def new_properties(storage: Storage, columns: pa.Schema, spec: TableSpec) -> dic
     layout = layout_of(spec.version)
     name = spec.name or re.sub(r"\W", "_", storage.root.rpartition("/")[2], flags=re.ASCII)
     schema = from_arrow(pa.schema([each for each in columns if each.name not in META_COLUMNS]), name)
+    schema = schema if dialect_of(None, layout).has_local_timestamps else with_zoned_timestamps(schema)
     _check_columns(schema, spec)
     values = {
         "hoodie.table.name": name,
-        "hoodie.table.type": TableType(spec.table_type).name,
+        "hoodie.table.type": spec.table_type.name,
         "hoodie.table.version": str(layout.version),
         "hoodie.table.create.schema": schema.text,
         "hoodie.table.base.file.format": "PARQUET",
@@ -147,7 +150,7 @@ def _of_version(layout: Layout, spec: TableSpec) -> dict[str, str]:
 
 def _of_index(spec: TableSpec) -> dict[str, str]:
     """Hudi's Spark writer takes options from the properties too, so it carries on with the same index."""
-    match Index(spec.index):
+    match spec.index:
         case Index.RECORD:
             return {
                 "hoodie.index.type": "RECORD_INDEX",

@@ -36,7 +36,7 @@ _JAVA_CLASSES = {
 
 
 def intent(write: GroupWrite, group: FileGroup | None) -> WriteStat:
-    """What the inflight file says of the group. Under a pending compaction, a log belongs to the slice that it opens."""
+    """What the inflight file says of the group. A log belongs to the slice that a pending compaction opens."""
     previous = group.slices[-1].base_instant if group else NO_PREVIOUS_COMMIT
     counts = {"inserts": len(write.inserts), "updates": len(write.updates), "deletes": len(write.deletes)}
     return WriteStat(write.partition, write.file_id, "", 0, previous, **counts)  # type: ignore[arg-type]

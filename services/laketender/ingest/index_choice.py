@@ -1,4 +1,4 @@
-"""Which index finds a key's file group. Hudi records only the record index, so others come from the writer's options."""
+"""Which index finds a key's file group. Hudi records only the record index; others are the writer's options."""
 
 from dataclasses import dataclass
 

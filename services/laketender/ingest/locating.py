@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -44,23 +45,31 @@ def with_homes(target: Target, rows: pa.Table, look_up: bool) -> tuple[TableView
     if scans:
         found = pa.concat_tables([found, *_scan(target, view, rows)])
     # Hudi leaves the entries of an overwritten partition in the record index.
-    live = pa.array([f"{group.partition}/{group.file_id}" for group in view.live_groups], pa.string())
+    live = pa.array([f"{group.partition}\0{group.file_id}" for group in view.live_groups], pa.string())
     found = found.filter(pc.is_in(_joined(found["partition"], found["file_id"]), live))
     if index.is_global:
-        places = pc.index_in(rows[RECORD_KEY], whole(found["key"]))
+        wanted, held = whole(rows[RECORD_KEY]), whole(found["key"])
     else:
-        places = pc.index_in(
-            _joined(rows[PARTITION_PATH], rows[RECORD_KEY], "\0"), _joined(found["partition"], found["key"], "\0")
-        )
+        wanted, held = _joined(rows[PARTITION_PATH], rows[RECORD_KEY]), _joined(found["partition"], found["key"])
+    if scans and pc.count_distinct(held).as_py() < len(held):
+        # Inserts can leave a key in several file groups. Each copy is changed, or a delete would leave some.
+        pairs = _numbered(wanted, "row").join(_numbered(held, "place"), "identity", use_threads=False).sort_by("row")
+        rows, places = rows.take(pairs["row"]), pairs["place"]
+    else:
+        places = pc.index_in(wanted, held)
     return view, _homed(rows, found["partition"].take(places), found["file_id"].take(places))
+
+
+def _numbered(identities: pa.Array, name: str) -> pa.Table:
+    return pa.table({"identity": identities, name: np.arange(len(identities))})
 
 
 def _homed(rows: pa.Table, partitions: pa.Array, file_ids: pa.Array) -> pa.Table:
     return rows.append_column(HOME_PARTITION, partitions).append_column(HOME_FILE_ID, file_ids)
 
 
-def _joined(first: pa.ChunkedArray, second: pa.ChunkedArray, between: str = "/") -> pa.Array:
-    return whole(pc.binary_join_element_wise(first, second, between))
+def _joined(partitions: pa.ChunkedArray, names: pa.ChunkedArray) -> pa.Array:
+    return whole(pc.binary_join_element_wise(partitions, names, "\0"))
 
 
 def _refuse_unstated_buckets(table: Table, view: TableView) -> None:
@@ -86,21 +95,22 @@ def _search(target: Target, slices: Iterable[FileSlice], keys: pa.Array) -> Iter
 
     Across partitions such a key may have moved, so only a live row counts.
     """
-    index, logged = target.index, []
+    index, logged, missing = target.index, [], keys
     for file_slice in slices:
-        held = _in_base_file(target, file_slice, keys) if file_slice.base and len(keys) else keys[:0]
+        held = _in_base_file(target, file_slice, keys) if file_slice.base else keys[:0]
         if index.is_global and file_slice.logs and len(held):
             held = whole(target.stored(file_slice, held)[RECORD_KEY])
         if file_slice.logs and (index.kind is Index.SIMPLE or not file_slice.base):
             logged.append(file_slice)
         if len(held):
-            keys = keys.filter(pc.invert(pc.is_in(keys, held)))
+            missing = missing.filter(pc.invert(pc.is_in(missing, held)))
             yield _found(file_slice, held)
-    for file_slice in logged if len(keys) else ():
-        yield _found(file_slice, target.stored(file_slice, keys)[RECORD_KEY])
+    for file_slice in logged if len(missing) else ():
+        yield _found(file_slice, target.stored(file_slice, missing)[RECORD_KEY])
 
 
 def _found(file_slice: FileSlice, keys: pa.Array) -> pa.Table:
+    keys = keys.unique()
     columns = [keys, pa.repeat(file_slice.partition, len(keys)), pa.repeat(file_slice.file_id, len(keys))]
     return pa.table(columns, schema=_FOUND)
 

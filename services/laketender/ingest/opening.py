@@ -5,9 +5,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
+import fsspec
 import pyarrow as pa
 
-from laketender.errors import NotATableError, UsageError
+from laketender.errors import BlockedError, NotATableError, UsageError
 from laketender.ingest.create import create_indexes, create_table, new_properties
 from laketender.ingest.index_choice import index_of
 from laketender.ingest.policy import Index, IngestPolicy, TableSpec, TableType
@@ -17,7 +18,10 @@ from laketender.ingest.sources.piece import Source
 from laketender.ingest.sources.sql import SqlSource
 from laketender.settings import Run
 from laketender.storage.store import Storage
+from laketender.table.instant import Action
 from laketender.table.table import Table, TableSettings
+from laketender.transaction.heartbeat import liveness
+from laketender.transaction.rollback import roll_back
 
 
 def open_source(policy: IngestPolicy, table: Storage, settings: TableSettings, columns: Collection[str]) -> Source:
@@ -31,8 +35,8 @@ def open_source(policy: IngestPolicy, table: Storage, settings: TableSettings, c
     if location.startswith("kafka://"):
         return KafkaSource.at(location, policy)
     scheme = location.partition("://")[0].partition("+")[0] if "://" in location else ""
-    if scheme in ("sqlite", "postgresql", "mysql", "mariadb", "mssql", "oracle"):
-        raise UsageError("To read from a database, give the SELECT with `query` or --query.")
+    if scheme and scheme not in fsspec.available_protocols():
+        raise UsageError(f"{scheme} is no store of files. To read a database, give the SELECT with `query` or --query.")
     options = settings.storage_options if table.uri.startswith(f"{scheme}://") else None
     storage = Storage.at(location, options)
     if (found := storage.stat("")) is None:
@@ -88,6 +92,16 @@ def prepare_table(table: Table, policy: IngestPolicy, run: Run) -> None:
             raise UsageError(
                 f"{name} is {_spelled(stated)}, but the table exists, and has {_spelled(value)}. Leave {name} out."
             )
+
+
+def roll_back_killed_writes(table: Table) -> None:
+    """Those of our own runners, such as this ingest's last run. Left pending, they hold back cleaning."""
+    timeline = table.timeline()
+    for instant in timeline.pending(Action.COMMIT, Action.DELTA_COMMIT):
+        found = liveness(table, instant, timeline=timeline)
+        if found.owner and not found.alive:
+            with suppress(BlockedError):
+                roll_back(table, instant)
 
 
 def _spec(policy: IngestPolicy) -> TableSpec:

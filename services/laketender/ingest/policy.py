@@ -42,6 +42,19 @@ class Index(StrEnum):
     BUCKET = "bucket"
 
 
+def _normalise(policy: object, **choices: type[StrEnum]) -> None:
+    """From Python, a choice may be given as its text, and columns as a list or as one name."""
+    for name, kind in choices.items():
+        if (value := getattr(policy, name)) is not None:
+            try:
+                object.__setattr__(policy, name, kind(str(value).lower().replace("_", "-")))
+            except ValueError:
+                raise UsageError(f"{name} is {value!r}; choose among {', '.join(kind)}.") from None
+    for name in ("key", "ordering", "partition_by"):
+        if (columns := getattr(policy, name, None)) is not None:
+            object.__setattr__(policy, name, (columns,) if isinstance(columns, str) else tuple(columns))
+
+
 @dataclass(frozen=True)
 class TableSpec:
     key: tuple[str, ...] = setting((), "The columns that identify a row.")
@@ -61,9 +74,7 @@ class TableSpec:
     def __post_init__(self) -> None:
         require_at_least(0, self, "expected_keys")
         require_at_least(1, self, "buckets")
-        for name in ("key", "ordering", "partition_by"):
-            if isinstance(getattr(self, name), str):
-                raise UsageError(f"{name} is a list of columns: write ({getattr(self, name)!r},).")
+        _normalise(self, table_type=TableType, index=Index)
 
 
 @dataclass(frozen=True)
@@ -88,6 +99,7 @@ class WritePolicy:
     def __post_init__(self) -> None:
         require_at_least(1, self, "max_file_bytes")
         require_at_least(0, self, "small_file_bytes", "retries")
+        _normalise(self, operation=Operation)
 
 
 class DateOrder(StrEnum):
@@ -125,6 +137,7 @@ class IngestPolicy(WritePolicy):
         super().__post_init__()
         require_at_least(1, self, "batch_rows")
         require_at_least(0, self, "poll_seconds", "settle_seconds", "expected_keys")
+        _normalise(self, table_type=TableType, index=Index, date_order=DateOrder, decimal_mark=DecimalMark)
         if self.cursor and not self.query:
             raise UsageError("cursor is a column of a query, but there is no `query`.")
         try:

@@ -10,10 +10,11 @@ from laketender.formats.avro.encode import whole
 from laketender.ingest.batch import IS_DELETE
 from laketender.ingest.group_write import NO_ROWS, GroupWrite, deleting
 from laketender.ingest.grouping import latest, split
-from laketender.ingest.keys import has_field
+from laketender.ingest.keys import given_values, has_field
 from laketender.ingest.locating import HOME_FILE_ID, HOME_PARTITION, with_homes
 from laketender.ingest.placing import place_inserts
 from laketender.ingest.policy import Index, Operation, WritePolicy
+from laketender.ingest.served import check_deletes_can_be_logged
 from laketender.ingest.target import Target
 from laketender.merge.changes import Changes, Shape
 from laketender.table.files import FileSlice
@@ -53,6 +54,7 @@ def plan_write(target: Target, batch: pa.Table, policy: WritePolicy) -> WritePla
         unmatched.append(missed)
         writes += [write] if len(write.updates) + len(write.inserts) + len(write.deletes) else []
     moves = sum(map(len, arrivals))
+    arrivals = [latest(pa.concat_tables(arrivals), [RECORD_KEY], target.ordering_fields)] if arrivals else []
     arrivals += [_own_columns(target, new).append_column(PARTITION_PATH, new[PARTITION_PATH])] if len(new) else []
     if arrivals:
         inserts = pa.concat_tables(arrivals, promote_options="default")
@@ -99,6 +101,7 @@ def _change_group(
 
 def _stored_ordering(target: Target, current: FileSlice, rows: pa.Table) -> pa.Table:
     stored = target.stored(current, whole(rows[RECORD_KEY]), target.ordering_fields)
+    check_deletes_can_be_logged(target.table, [given_values(stored, name).type for name in target.ordering_fields])
     return latest(_ordering_columns(target, stored), [RECORD_KEY], target.ordering_fields)
 
 

@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from laketender.errors import UsageError
 from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.encode import whole
-from laketender.formats.avro.schema import Schema
-from laketender.ingest.columns import as_arrow, folded_name, storable_name
+from laketender.formats.avro.schema import Schema, project
+from laketender.ingest.columns import as_arrow, conform, folded_name, storable_name
 from laketender.ingest.policy import IngestPolicy
+from laketender.ingest.sources.json_records import as_text
 from laketender.ingest.sources.piece import Piece, Reject, Typing
 from laketender.ingest.sources.text_values import inferred, parsed, without_blanks
 
@@ -47,17 +49,26 @@ class Screen:
         columns, faults = [], []
         for name, column in zip(names, rows.columns, strict=True):
             values, bad = self._column(name, whole(column), schema, piece.typing)
-            columns.append(values)
+            # With no value to show its type, a new column would be text for good.
+            if (
+                piece.typing is Typing.TYPED
+                or not schema.fields
+                or name in schema.names
+                or values.null_count < len(values)
+            ):
+                columns.append((name, values))
             if bad is not None and bad.true_count:
                 faults.append((f"the column {name} is {values.type}, which this value is not", bad))
-        return set_aside(piece, pa.table(columns, names), faults)
+        return set_aside(piece, pa.table([each for _, each in columns], [name for name, _ in columns]), faults)
 
     def _column(self, name: str, values: pa.Array, schema: Schema, typing: Typing) -> tuple[pa.Array, pa.Array | None]:
         """The values, and a mask of those that do not fit."""
         field = schema.field(name)
         type_ = arrow_type(field.schema) if field else None
         if not (pa.types.is_string(values.type) or pa.types.is_large_string(values.type)):
-            return values, None
+            if typing is not Typing.JSON or field is None or _fits(name, values, schema):
+                return values, None
+            values = as_text(values.to_pylist())
         values = values.cast(pa.string())
         if typing in (Typing.TEXT, Typing.LOCAL_TEXT):
             values = pc.utf8_trim_whitespace(values) if name in self.key_fields else values
@@ -70,6 +81,16 @@ class Screen:
         texts = without_blanks(values)
         typed = parsed(texts, type_, name, self.policy, typing)
         return typed, pc.and_(typed.is_null(), texts.is_valid())
+
+
+def _fits(name: str, values: pa.Array, schema: Schema) -> bool:
+    """One stray fraction is a bad record, not a reason to turn a column of integers into floats."""
+    column = project(schema, [name])
+    try:
+        grown, _ = conform(column, pa.table({name: values}))
+    except UsageError:
+        return False
+    return grown is column or not pa.types.is_floating(values.type) or column.fields[0].schema.non_null.kind == "float"
 
 
 def set_aside(piece: Piece, rows: pa.Table, faults: Collection[tuple[str, pa.Array]]) -> Piece:

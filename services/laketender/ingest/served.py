@@ -1,5 +1,9 @@
 """What the writer refuses, beyond what every service does."""
 
+from collections.abc import Sequence
+
+import pyarrow as pa
+
 from laketender.errors import RefusedError
 from laketender.formats.avro.schema import Schema
 from laketender.ingest.policy import Operation
@@ -14,6 +18,17 @@ def check_writable(table: Table, schema: Schema, operation: Operation) -> None:
     else:
         return _check_merge(table) if operation is Operation.MERGE else None
     raise RefusedError(f"The table {feature}, which Laketender's writer does not serve. Write with Hudi.", feature)
+
+
+def check_deletes_can_be_logged(table: Table, ordering: Sequence[pa.DataType]) -> None:
+    """A delete with a decimal ordering value is logged as the integer 0, which Hudi 1.0 then fails to compare."""
+    comparable = table.dialect.forgets_unordered_deletes or not any(map(pa.types.is_decimal, ordering))
+    if table.properties.is_merge_on_read and not comparable:
+        raise RefusedError(
+            f"With a decimal ordering column, Hudi {table.dialect.release} could not read a key that is written "
+            "again after our delete. Delete with Hudi.",
+            "deletes under a decimal ordering column",
+        )
 
 
 def _check_merge(table: Table) -> None:

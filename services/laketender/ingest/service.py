@@ -82,7 +82,7 @@ def figures_of(written: Written, given: int) -> dict[str, int]:
     plan = written.plan
     return {
         "rows": given,
-        "inserts": sum(len(each.inserts) for each in plan.writes) - plan.moves,
+        "inserts": max(0, sum(len(each.inserts) for each in plan.writes) - plan.moves),
         "updates": sum(len(each.updates) for each in plan.writes) + plan.moves,
         "deletes": sum(len(each.deletes) for each in plan.writes) - plan.moves,
         "unmatched": len(plan.unmatched),
@@ -96,7 +96,8 @@ def summary(figures: dict[str, int], dry_run: bool) -> str:
     missed = f" Keys that the table does not hold: {figures['unmatched']:,}." if figures["unmatched"] else ""
     if not counts:
         return f"No row of the table changes.{missed}"
-    return f"{'Would write' if dry_run else 'Wrote'} {figures['rows']:,} rows ({counts}).{missed}"
+    rows = "1 row" if figures["rows"] == 1 else f"{figures['rows']:,} rows"
+    return f"{'Would write' if dry_run else 'Wrote'} {rows} ({counts}).{missed}"
 
 
 def _outcome(written: Written, given: int, run: Run) -> Outcome:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from laketender.errors import BlockedError, ConflictError, RefusedError, UsageError
 from laketender.ingest.delivery import Checkpoint, Delivery
-from laketender.ingest.opening import make_table, open_source, open_table, prepare_table
+from laketender.ingest.opening import make_table, open_source, open_table, prepare_table, roll_back_killed_writes
 from laketender.ingest.policy import IngestPolicy
 from laketender.ingest.rejects import keep_rejects
 from laketender.ingest.screening import Screen, Transform
@@ -74,6 +74,8 @@ class _Stream:
         source = open_source(policy, self.storage, self.settings, self._screen().names)
         if self.table:
             prepare_table(self.table, policy, self.run)
+        if self.table and not self.run.dry_run:
+            roll_back_killed_writes(self.table)
         while True:
             try:
                 self._drain(source, stop)

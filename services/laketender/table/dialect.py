@@ -15,6 +15,7 @@ class Dialect:
     hashes_lone_keys_whole: bool = True
     """The bucket of a key of one field follows from all of its text, `id:` included."""
     merges_partial_by_commit_time: bool = False
+    has_local_timestamps: bool = True
     names_lone_complex_key: bool = False
     """The complex key generator writes `id:1` for a key of one field."""
     precombines_logs: bool = False
@@ -39,6 +40,7 @@ _0_15 = Dialect(
     "0.15",
     newest_table_version=6,
     hashes_lone_keys_whole=False,
+    has_local_timestamps=False,
     plans_conflict_with_writes=True,
     precombines_logs=True,
     incomparable_deletes=("string", "date", "decimal"),

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import statistics
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from laketender.ingest.sources.piece import Piece, Reject, Typing
 
 _SEPARATORS = ",;\t|"
 _SAMPLE_CHARACTERS, _SAMPLE_ROWS = 1 << 18, 50
+_TOTAL = re.compile(r"\s*((grand|sub) ?)?totals?:?\s*", re.IGNORECASE)
 _LONGEST_CELL = 2**31 - 1
 
 
@@ -23,8 +25,6 @@ class _Header:
     separator: str
     row: int
     cells: list[str]
-    known: int
-    """How many of its cells name a column that we expect."""
 
     @property
     def is_padded(self) -> bool:
@@ -51,7 +51,7 @@ def _find_header(sample: str, expected: set[str]) -> _Header | None:
             known = [len(expected.intersection(map(folded_name, row))) for row in rows]
             usual = max(statistics.multimode(filter(None, widths)))
             row = max(range(len(rows)), key=lambda at: (known[at], widths[at] >= usual))
-            candidates.append((known[row], widths[row], _Header(separator, row, rows[row], known[row])))
+            candidates.append((known[row], widths[row], _Header(separator, row, rows[row])))
     return max(candidates, key=lambda each: each[:2])[2] if candidates else None
 
 
@@ -77,16 +77,18 @@ def _piece(records: list[tuple[int, list[str]]], header: _Header, origin: str) -
     for line, cells in records:
         if cells == header.cells or not "".join(cells).strip():
             continue
-        if len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
+        if _TOTAL.fullmatch(cells[0]) and "" in cells[:width]:
+            rejects.append(Reject(origin, line, "a row of totals", header.separator.join(cells)))
+        elif len(cells) == width or (len(cells) > width and not "".join(cells[width:]).strip()):
             rows.append(cells[:width])
             lines.append(line)
         else:
             reason = f"{len(cells)} cells where the header has {width}"
             rejects.append(Reject(origin, line, reason, header.separator.join(cells)))
     columns = [*zip(names, zip(*rows, strict=True) if rows else [()] * width, strict=False)]
-    for place, (name, cells) in enumerate(columns):
-        is_row_number = place == 0 and all(map(str.isdigit, cells))
-        if not name and any(cells) and not is_row_number:
+    for place, (name, texts) in enumerate(columns):
+        is_row_number = place == 0 and all(map(str.isdigit, texts))
+        if not name and any(texts) and not is_row_number:
             raise UsageError(f"{origin}: column {place + 1} has values but no name in the header. Name or remove it.")
     named = [(name, pa.array(cells, pa.string())) for name, cells in columns if name]
     table = pa.table([values for _, values in named], [name for name, _ in named])

@@ -54,8 +54,14 @@ def column_of(values: Sequence[Any]) -> pa.Array:
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):
-        texts = [each if each is None or isinstance(each, str) else json.dumps(each, default=str) for each in values]
-        return pa.array(texts, pa.string())
+        return as_text(values)
+
+
+def as_text(values: Sequence[Any]) -> pa.Array:
+    def text(value: Any) -> str:
+        return json.dumps(value, default=str) if isinstance(value, dict | list | bool) else str(value)
+
+    return pa.array([None if value is None else text(value) for value in values], pa.string())
 
 
 def _in_one_go(records: Sequence[str]) -> pa.Table | None:

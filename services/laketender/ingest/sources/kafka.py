@@ -60,7 +60,7 @@ class KafkaSource:
         found = consumer.list_topics(self.topic, TIMEOUT_SECONDS).topics[self.topic]
         if found.error:
             raise self.client.KafkaException(found.error)
-        ends = {}
+        ends = dict[int, int]()
         for partition in found.partitions:
             low, high = consumer.get_watermark_offsets(
                 self.client.TopicPartition(self.topic, partition), TIMEOUT_SECONDS

@@ -16,11 +16,10 @@ NULLS = ("", "null", "none", "na", "n/a", "#n/a", "\\n", "-")
 FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
 _GROUPING_SPACE = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
+_WITH_POINT = r"[-+]?(?=[.]?\d)(?:[1-9]\d?\d?(?:[,]\d\d\d?)*[,]\d\d\d|\d*)(?:[.]\d*)?(?:[eE][-+]?\d\d?\d?)?"
 _NUMBERS = {
-    mark: re.compile(
-        rf"[-+]?(?=\{point}?\d)(?:[1-9]\d{{0,2}}(?:\{group}\d{{2,3}})*\{group}\d{{3}}|\d*)(?:\{point}\d*)?(?:[eE][-+]?\d{{1,3}})?"
-    )
-    for mark, point, group in ((DecimalMark.POINT, ".", ","), (DecimalMark.COMMA, ",", "."))
+    DecimalMark.POINT: re.compile(_WITH_POINT),
+    DecimalMark.COMMA: re.compile(_WITH_POINT.translate(str.maketrans(".,", ",."))),
 }
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d{2})(?!\d)")
 _UNLIKE_DEFAULTS = (datetime(2000, 1, 1), datetime(2004, 3, 3))  # noqa: DTZ001

@@ -74,7 +74,7 @@ class SqlSource:
         query = sa.text(self.query.replace(":", r"\:") + "\n")
         if self.cursor is None:
             return query
-        cursor = sa.column(self.cursor)
+        cursor: sa.ColumnClause[Any] = sa.column(self.cursor)
         statement = sa.select(sa.text("*")).select_from(query.columns().subquery("source")).order_by(cursor)
         if not stored:
             return statement

@@ -16,9 +16,12 @@ from laketender.ingest.sources.spellings import FLAGS, NULLS, moment, moment_rea
 
 _INSTANT = pa.timestamp("us", "UTC")
 # A leading zero or plus, or very many digits, make a code, not a quantity.
-_QUANTITY = r"^[-\x{2212}]?(0|[1-9]\d{0,17}|[1-9]\d{0,2}([.,' \x{a0}\x{202f}\x{2019}]\d{2,3})*[.,' \x{a0}\x{202f}\x{2019}]\d{3})?([.,]\d+)?([eE][-+]?\d{1,3})?$"
-_DAY = r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}|\d\d?[ -]\pL{3,9}[ -]\d\d(\d\d)?|\pL{3,9} \d\d?, \d{4})"
-_ISO_DAY = r"\d{4}-\d\d-\d\d"
+_GROUPED = r"[1-9]\d{0,2}([.,' \x{a0}\x{202f}\x{2019}]\d{2,3})*[.,' \x{a0}\x{202f}\x{2019}]\d{3}"
+_QUANTITY = r"^[-\x{2212}]?(0|[1-9]\d{0,17}|" + _GROUPED + r")?([.,]\d+)?([eE][-+]?\d{1,3})?$"
+_DAY = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    r"|\d\d?[ -]\pL{3,9}[ -]\d\d(\d\d)?|\pL{3,9} \d\d?, \d{4})"
+)
 
 
 def without_blanks(texts: pa.Array) -> pa.Array:
@@ -52,10 +55,9 @@ def _likely_types(texts: pa.Array, typing: Typing) -> list[pa.DataType]:
     def all_are(pattern: str) -> bool:
         return all(pc.all(pc.match_substring_regex(some, pattern)).as_py() for some in (texts[:1], texts))
 
-    day = _ISO_DAY if typing is Typing.JSON else _DAY
-    if all_are(rf"^{day}$"):
+    if all_are(rf"^{_DAY}$"):
         return [pa.date32()]
-    if all_are(rf"^{day}($|[T ,]+\d\d?:\d\d)") and any(moment(texts[0].as_py(), order) for order in DateOrder):
+    if all_are(rf"^{_DAY}($|[T ,]+\d\d?:\d\d)") and any(moment(texts[0].as_py(), order) for order in DateOrder):
         return [_INSTANT]
     if typing is Typing.JSON:
         return []
