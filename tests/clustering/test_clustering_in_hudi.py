@@ -6,18 +6,27 @@ import pytest
 
 from laketender.clustering.policy import SORT_COLUMNS_KEY, ClusteringPolicy, Order
 from laketender.clustering.service import cluster
-from laketender.outcome import Done, NothingDue
+from laketender.outcome import Blocked, Done, NothingDue
 from laketender.settings import Run
 from laketender.table.instant import Action
 from tests.support.base_rows import rows
 from tests.support.clustering import leave_plan
 from tests.support.hudi import THROUGH_INDEXES, comparable
 from tests.support.index_checks import assert_indexes_hold
-from tests.support.indexed_tables import SCHEMA, every_index, indexed_trips, trips
+from tests.support.indexed_tables import IN_PROCESS, SCHEMA, every_index, indexed_trips, trips
 from tests.support.typed_tables import typed_options, unlocked, user_rows
 
 BY_HAND = Run(by_hand=True)
 COMPACT = {"hoodie.compact.inline": "true", "hoodie.compact.inline.max.delta.commits": "1"}
+
+WRITER_FIRST = {
+    "hoodie.write.concurrency.mode": "OPTIMISTIC_CONCURRENCY_CONTROL",
+    "hoodie.write.lock.provider": IN_PROCESS,
+    "hoodie.write.lock.conflict.resolution.strategy": (
+        "org.apache.hudi.client.transaction.PreferWriterConflictResolutionStrategy"
+    ),
+    "hoodie.clustering.updates.strategy": "org.apache.hudi.client.clustering.update.strategy.SparkAllowUpdateStrategy",
+}
 
 
 def base_files(path):
@@ -87,3 +96,18 @@ def test_hudi_finishes_our_plan_and_compacts_what_we_make_of_its_files(hudi, mad
     changes = pa.concat_tables([rows([3], ts=3, salt=3), rows([61], ts=3, part="b", salt=1)])
     hudi.write(path, changes, options | COMPACT)
     assert user_rows(hudi.read(path, "read_optimized")) == user_rows(before) | user_rows(changes)
+
+
+@pytest.mark.full
+def test_hudis_upsert_goes_through_in_the_middle_of_our_clustering(hudi, made):
+    path, options = made(small_files, "MERGE_ON_READ"), typed_options(hudi) | WRITER_FIRST
+    before, changes = hudi.read(path), rows([3], ts=2, salt=3)
+
+    def upsert(done, total):
+        if done == total:
+            hudi.write(path, changes, options)
+
+    assert isinstance(outcome := cluster(unlocked(path), run=Run(by_hand=True, progress=upsert)), Blocked), outcome
+    assert (unlocked(path).timeline().pending(), len(list(path.glob("*/*.parquet")))) == ([], 4)
+    hudi.write(path, later := rows([13], ts=3, salt=1), options)
+    assert user_rows(hudi.read(path)) == user_rows(before) | user_rows(changes) | user_rows(later)

@@ -1,6 +1,7 @@
 import shutil
 from dataclasses import replace
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -8,6 +9,8 @@ from laketender.clustering import execution, rewriting
 from laketender.clustering.policy import ClusteringPolicy, Order
 from laketender.clustering.service import cluster
 from laketender.errors import UsageError
+from laketender.formats.avro.arrow import to_arrow
+from laketender.ingest.service import bulk_insert
 from laketender.merge.merged_slice import MergedSlice
 from laketender.metadata.reader import IndexReader
 from laketender.metadata.record_index import locate
@@ -17,10 +20,13 @@ from laketender.settings import Run
 from laketender.table.base_keys import KeySummary
 from laketender.table.base_splice import MAX_SMALL_ROW_GROUPS
 from laketender.table.instant import Action, State
+from laketender.table.schema import table_schema
 from laketender.transaction.transaction import request
 from tests.support.base_rows import chunk_bytes
 from tests.support.clustering import leave_plan
+from tests.support.hudi import comparable
 from tests.support.tables import build, plain
+from tests.support.typed_tables import unlocked
 
 BY_HAND = Run(by_hand=True, threads=1)
 IMPATIENT, BY_VALUE = ClusteringPolicy(wait_seconds=0), ClusteringPolicy(sort_by=("value",))
@@ -95,6 +101,17 @@ def test_files_of_an_older_schema_are_decoded_beside_the_copied(tmp_path):
     t.insert([50], colour="red")
     assert cluster(t.table, run=BY_HAND).figures["files_copied"] == 1
     assert_whole(t)
+
+
+def test_a_null_item_that_hudis_old_lists_cannot_hold_means_decoding_after_all(public_table):
+    table = unlocked(public_table("cow_v8_nonpartitioned"), timezone="UTC")
+    schema = table_schema(table.timeline(), table.properties)
+    row = snapshot(table, list(schema.names)).read_all().to_pylist()[0]
+    row |= {"id": 99, "arrayField": [None]}
+    assert isinstance(bulk_insert(table, pa.Table.from_pylist([row], to_arrow(schema))), Done)
+    before = comparable(snapshot(table).read_all())
+    assert cluster(table, run=BY_HAND).figures["files_after"] == 1
+    assert comparable(snapshot(table).read_all()) == before
 
 
 def test_groups_with_no_rows_left_are_replaced_by_nothing(t):

@@ -1,9 +1,11 @@
 """Hudi's tables of `base_rows`, which have a column of every type."""
 
-from laketender.storage.locks.protocol import LockSettings, Provider
-from laketender.table.table import Table, TableSettings
+from dataclasses import replace
+
+from laketender.table.table import Table
 from tests.support.base_rows import COLUMNS
 from tests.support.hudi import EVENT_TIME_ON_0_15, NO_METADATA, table_options
+from tests.support.tables import NO_LOCK
 
 
 def typed_options(hudi, table_type="MERGE_ON_READ"):
@@ -17,8 +19,8 @@ def typed_options(hudi, table_type="MERGE_ON_READ"):
     }
 
 
-def unlocked(path):
-    return Table.open(path, TableSettings(lock=LockSettings(Provider.NONE)))
+def unlocked(path, **settings):
+    return Table.open(path, replace(NO_LOCK, **settings))
 
 
 def user_rows(table, names=COLUMNS.names):

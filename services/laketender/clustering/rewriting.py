@@ -130,6 +130,6 @@ def _copy_base(merged: MergedSlice, outputs: Outputs) -> None:
     base = merged.base
     assert base, "a merge in place has one"
     with base.storage.reading(base.path) as file:
-        source = Source(file)
+        source = Source(file, base.storage.is_local)
         for number, changed in enumerate(merged.patches()):
             outputs.copy(source, number, changed, base.column(number, RECORD_KEY))

@@ -33,7 +33,7 @@ def splice_base_file(
     Raises `MisfitError`, and leaves no file, where the file has to be written whole instead.
     """
     with storage.reading(source_path) as file:
-        source = Source(file)
+        source = Source(file, storage.is_local)
         shape = base_shape(schema).as_in(source.footer)
         if shape is None:
             raise MisfitError("the base file's columns are not stored as the table's schema says")

@@ -10,6 +10,8 @@ from laketender.formats.parquet.footer import Footer, GroupField, read_footer, r
 from laketender.formats.parquet.thrift import I64, Struct
 
 READ_SIZE = 16 << 20
+LOCAL_READ_SIZE = 512 << 10
+"""Where a read is no request, a piece that stays in the processor's cache is copied faster."""
 _BLOOM_HEADER_LIMIT = 64
 _CODECS = {0: "uncompressed", 1: "snappy", 2: "gzip", 4: "brotli", 6: "zstd"}
 
@@ -64,8 +66,8 @@ def codec_of(footer: Footer) -> str | None:
 class _Window:
     """Reads ahead, so that neighbouring ranges cost one request."""
 
-    def __init__(self, file: BinaryIO, end: int) -> None:
-        self._file, self._end = file, end
+    def __init__(self, file: BinaryIO, end: int, read_size: int) -> None:
+        self._file, self._end, self._read_size = file, end, read_size
         self._start, self._data = 0, memoryview(b"")
 
     def pieces(self, offset: int, size: int) -> Iterator[memoryview]:
@@ -74,7 +76,7 @@ class _Window:
         while size:
             if not 0 <= offset - self._start < len(self._data):
                 self._start = offset
-                self._data = memoryview(read_range(self._file, offset, min(READ_SIZE, self._end - offset)))
+                self._data = memoryview(read_range(self._file, offset, min(self._read_size, self._end - offset)))
             piece = self._data[offset - self._start :][:size]
             yield piece
             offset, size = offset + len(piece), size - len(piece)
@@ -86,10 +88,10 @@ class _Window:
 class Source:
     """A file to copy chunks from. It holds at most two reads of `READ_SIZE`."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, local: bool = False) -> None:
         self.footer: Footer = read_footer(file)
-        self._pages = _Window(file, self.footer.start)
-        self._indexes = _Window(file, self.footer.start)
+        self._pages = _Window(file, self.footer.start, LOCAL_READ_SIZE if local else READ_SIZE)
+        self._indexes = _Window(file, self.footer.start, READ_SIZE)
 
     def chunks(self, group: int) -> list[Chunk]:
         """A row group's chunks. Their data is read only when it is iterated."""
