@@ -40,4 +40,5 @@ def test_after_a_delete_a_compaction_and_a_clean_no_data_file_holds_the_row(tmp_
         built.upsert([0])
     clean(built.table, policy)
     assert holders(built.path) == []
+    assert not any(key(1).encode() in (built.path / name).read_bytes() for name in data_files(built.path))
     assert plain(snapshot(built.table).read_all()) == built.expected()
