@@ -32,18 +32,17 @@ def test_read_optimized_time_travel_and_incremental(hudi, made):
     table = Table.open(path)
     commits = table.timeline().commits
 
-    def agree(ours, query_type, **options):
-        ours = ours.read_all()
-        assert len(ours) > 100
-        assert comparable(ours) == comparable(hudi.read(path, query_type, options=options).select(ours.column_names))
+    start, end = commits[1], commits[-2]
+    assert comparable(snapshot(table, read_optimized=True).read_all()) == hudi.rows(path, "read_optimized")
+    earlier = hudi.rows(path, options={"as.of.instant": end.time})
+    assert comparable(snapshot(table, as_of=end.time).read_all()) == earlier != []
+    # Hudi merges only the span's own files, so it also returns late updates that never became the table's row.
+    theirs = hudi.rows(path, "incremental", options={BEGIN: just_after(start), END: position_of(end)})
+    ours = comparable(incremental(table, position_of(start), position_of(end)).read_all())
+    assert ours == [row for row in theirs if row in earlier] != []
 
-    agree(snapshot(table, read_optimized=True), "read_optimized")
-    agree(snapshot(table, as_of=commits[-2].time), "snapshot", **{"as.of.instant": commits[-2].time})
-    start, end = commits[1], position_of(commits[-2])
-    agree(incremental(table, position_of(start), end), "incremental", **{BEGIN: just_after(start), END: end})
 
-
-def test_filters_and_lookups_through_the_indexes(hudi, made):
+def test_filters_increments_and_lookups_on_an_indexed_table(hudi, made):
     path = made(indexed_trips)
     table, theirs = Table.open(path), hudi.rows(path, options=WITHOUT_INDEXES)
     filters = {
@@ -54,6 +53,9 @@ def test_filters_and_lookups_through_the_indexes(hudi, made):
     }
     for where, holds in filters.items():
         assert comparable(snapshot(table, where=where).read_all()) == list(filter(holds, theirs)) != []
+    first = table.timeline().commits[0]
+    since_first = hudi.rows(path, "incremental", options={BEGIN: just_after(first), **WITHOUT_INDEXES})
+    assert comparable(incremental(table, position_of(first)).read_all()) == since_first != []
     found = lookup(table, ["k002", "k004", "k023"]).read_all()
     assert comparable(found) == [row for row in theirs if row["id"] in ("k002", "k023")]
 
@@ -84,7 +86,8 @@ def test_changes_equal_hudis_change_query(hudi, made, table_type):
     )
 
     def image(text):
-        return text and {name: value for name, value in json.loads(text).items() if not name.startswith("_hoodie")}
+        row = json.loads(text or "null")
+        return row and {name: value for name, value in row.items() if not name.startswith("_hoodie")}
 
     ours = [tuple(row.values()) for row in changes(Table.open(path), "earliest").read_all().to_pylist()]
     assert len(ours) == 11

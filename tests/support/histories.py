@@ -114,7 +114,9 @@ class _Author:
 
     def remove(self):
         """The writer's delete operation, given rows."""
-        self._write(self._rows(self._some(0.25), deleting=0), "delete")
+        keys = self._some(0.2)
+        self._write(self._rows(keys, deleting=0), "delete")
+        self._retire(keys)
 
     def rollback(self):
         self._write(self._rows(self._some(0.5), deleting=0.2))
@@ -126,9 +128,7 @@ class _Author:
         """SQL's DELETE, which carries no ordering value."""
         keys = self._some(0.15)
         self._hudi.execute(f"delete from {self._attach()} where id in ({', '.join(repr(_key(n)) for n in keys)})")
-        if self._hudi.table_version == 8 and self._history.ordering != "int":
-            # Hudi 1.0 cannot read a record that follows such a delete.
-            self._keys = [number for number in self._keys if number not in keys]
+        self._retire(keys)
 
     def partial(self):
         """MERGE INTO, which from version 8 logs only the columns that it sets."""
@@ -141,6 +141,12 @@ class _Author:
         self._hudi.execute(
             f"merge into {self._attach()} t using source s on t.id = s.id when matched then update set {assignments}"
         )
+
+    def _retire(self, keys):
+        """Hudi 1.0 compares a record with the 0 of an unordered delete before it, and fails unless both are ints."""
+        history = self._history
+        if self._hudi.table_version == 8 and history.ordering != "int" and history.mode != "commit_time":
+            self._keys = [number for number in self._keys if number not in keys]
 
     def _attach(self):
         kept = ("index", "metadata", "logfile")

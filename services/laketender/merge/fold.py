@@ -46,6 +46,8 @@ class Versions:
             unordered = is_unordered([ordering[path] for path in rules.ordering], count) & ~incomparable
             kinds[unordered & (kinds == Kind.DELETE)] = Kind.DELETE_UNORDERED
             kinds[unordered & (kinds == Kind.MARKED)] = Kind.MARKED_UNORDERED
+            if len(rules.ordering) == 1 and str(fields[0].type).startswith(rules.dialect.unweighed_deletes):
+                kinds[kinds == Kind.DELETE] = Kind.DELETE_UNWEIGHED
         return cls(kinds, ordering, incomparable)
 
     @classmethod

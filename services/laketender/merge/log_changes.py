@@ -1,5 +1,6 @@
 """Log blocks as runs of changes, in the table's types."""
 
+import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -18,6 +19,18 @@ from laketender.merge.changes import INCOMPARABLE, Changes, Shape
 from laketender.merge.evolution import evolved
 from laketender.merge.fields import flags, record_keys
 from laketender.merge.rules import WAY_OUT, MergeRules
+
+_BRANCHES = {
+    "bool": ("boolean",),
+    "int32": ("int",),
+    "int64": ("long",),
+    "binary": ("bytes",),
+    "decimal128": ("decimal",),
+    "date32": ("int", "date", "local_date"),
+    "time64": ("long", "time"),
+    "timestamp": ("long", "timestamp"),
+}
+"""Where a delete block holds the ordering values of each Arrow type, if not under the type's own name."""
 
 
 def block_columns(block: Block, origin: str) -> pa.Schema:
@@ -64,7 +77,7 @@ def delete_changes(block: Block, rules: MergeRules, fields: pa.Schema, positions
     columns, incomparable = {}, np.zeros(count, bool)
     for index, path in enumerate(rules.ordering):
         item = union if len(rules.ordering) == 1 else _item(pc.struct_field(union, "array"), index)
-        columns[path] = _comparable(item, fields.field(path).type, rules)
+        columns[path] = _comparable(item, fields.field(path).type)
         incomparable |= is_ordered & flags(columns[path].is_null())
     rows = pa.table({**columns, INCOMPARABLE: incomparable})
     return Changes(keys, rows, Shape.DELETE, _positions(positions, 0, count))
@@ -75,23 +88,10 @@ def _item(lists: pa.Array, index: int) -> pa.Array:
     return lists.values.take(pa.array(lists.offsets.to_numpy()[:-1] + index, mask=short))
 
 
-def _comparable(union: pa.Array, want: pa.DataType, rules: MergeRules) -> pa.Array:
-    """The values that Hudi's reader can compare with a column of that type, and nulls for the others."""
-    kind, branches = _branches(want)
+def _comparable(union: pa.Array, want: pa.DataType) -> pa.Array:
+    """The values that can be compared with a column of that type, and nulls for the others."""
     values = pa.nulls(len(union), want)
-    for branch in () if kind in rules.dialect.incomparable_deletes else branches:
+    for branch in _BRANCHES.get(re.sub(r"\W.*", "", str(want)), (str(want),)):
         if branch in union.type.names:
             values = pc.coalesce(values, pc.struct_field(union, branch).cast(want, safe=False))
     return values
-
-
-def _branches(want: pa.DataType) -> tuple[str, tuple[str, ...]]:
-    if pa.types.is_timestamp(want):
-        return "timestamp", ("long", "timestamp")
-    if pa.types.is_decimal(want):
-        return "decimal", ("decimal",)
-    if pa.types.is_date(want):
-        return "date", ("int", "date", "local_date")
-    plain = {"bool": "boolean", "int32": "int", "int64": "long", "binary": "bytes", "time64[us]": "long"}
-    branch = plain.get(str(want), str(want))
-    return branch, (branch,)

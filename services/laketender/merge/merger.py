@@ -52,13 +52,18 @@ class Merger:
     scanner: LogScanner
     ordering: pa.Schema
     may_drop_columns: bool
+    path_columns: tuple[str, ...]
+    """Columns that only the partition path is meant to hold. Hudi's logs have them all the same."""
 
     @classmethod
     def of(cls, table: Table, timeline: Timeline, schema: Schema, memory_bytes: int) -> "Merger":
         rules = merge_rules(table)
         schema = file_schema(table, timeline, schema, rules)
         scanner, ordering = LogScanner(timeline), ordering_schema(rules, schema)
-        return cls(table.storage, schema, rules, memory_bytes, scanner, ordering, table.options.flag(ALLOW_DROP))
+        in_path = table.properties.partition_fields if table.properties.drops_partition_columns else ()
+        return cls(
+            table.storage, schema, rules, memory_bytes, scanner, ordering, table.options.flag(ALLOW_DROP), in_path
+        )
 
     def seeing(self, sees: Callable[[str], bool]) -> "Merger":
         """For an earlier state of the table: `sees` tells by a commit's time whether its blocks count."""
@@ -128,7 +133,8 @@ class Merger:
         for each in (each for each in blocks if each.block.kind is not BlockKind.DELETE):
             stored.setdefault((block_columns(each.block, each.origin), each.block.is_partial), each.origin)
         for (columns, is_partial), origin in stored.items():
-            check_columns(columns, self.schema, origin, partial=is_partial, may_drop=self.may_drop_columns)
+            own = pa.schema([field for field in columns if field.name not in self.path_columns])
+            check_columns(own, self.schema, origin, partial=is_partial, may_drop=self.may_drop_columns)
 
     def _logged(self, file_slice: FileSlice, blocks: list[LogBlock], names: Collection[str]) -> Iterator[Changes]:
         """Empties `blocks` as it goes, which frees the logs that were read into memory."""

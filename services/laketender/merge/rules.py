@@ -25,7 +25,7 @@ _BUILT_IN_MERGERS = {
     "org.apache.hudi.OverwriteWithLatestSparkRecordMerger",
     "org.apache.hudi.common.model.HoodieAvroRecordMerger",
 }
-WAY_OUT = "Leave this table's merging to Hudi, with `engine: spark`."
+WAY_OUT = "Keep running this table's compaction and clustering in Hudi."
 
 
 @dataclass(frozen=True)

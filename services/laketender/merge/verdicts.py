@@ -28,6 +28,8 @@ class Kind(IntEnum):
     DELETE_UNORDERED = 4
     RETRACTION = 5
     """A changelog row that takes a row back. Payload classes take it for a record."""
+    DELETE_UNWEIGHED = 6
+    """It has an ordering value, which Hudi weighs against later records but not against earlier ones in the logs."""
 
 
 class Order(IntEnum):
@@ -47,7 +49,7 @@ class Verdict(IntEnum):
     HUDI_THROWS = 4
 
 
-_ROWLESS = (Kind.DELETE, Kind.DELETE_UNORDERED)
+_ROWLESS = (Kind.DELETE, Kind.DELETE_UNORDERED, Kind.DELETE_UNWEIGHED)
 _UNORDERED = (Kind.MARKED_UNORDERED, Kind.DELETE_UNORDERED)
 
 
@@ -80,7 +82,7 @@ def _with_a_delete(
         ranked = (payload.ranks_deletes or new is Kind.RETRACTION) and old not in _ROWLESS and new not in _ROWLESS
         return _unfilled(_by_payload(payload, by_payload)) if ranked else Verdict.NEW
     if new in _ROWLESS and not against_base:
-        stale = old in _UNORDERED or (order is Order.OLD_HIGHER and new not in _UNORDERED)
+        stale = old in _UNORDERED or (order is Order.OLD_HIGHER and new is Kind.DELETE)
         return Verdict.OLD if stale else Verdict.NEW
     if dialect.precombines_logs:
         return Verdict.NEW if old in _ROWLESS else _ranked(order, filled=False)

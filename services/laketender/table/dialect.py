@@ -26,8 +26,8 @@ class Dialect:
     """A record that follows a delete with no ordering value wins without being compared."""
     ranks_deletes_beside_partials: bool = True
     """A delete can still lose once a partial block has been seen."""
-    incomparable_deletes: tuple[str, ...] = ()
-    """Kinds of ordering value that the reader takes from a delete block in another Java class than from a row."""
+    unweighed_deletes: tuple[str, ...] = ()
+    """Arrow types whose ordering values have another Java class in a delete than in a row, so that the delete wins."""
     partial_merges_fill_small_files: bool = False
     """A partial MERGE INTO may rewrite a small base file, and then blanks the columns that it does not set."""
     undoes_indexes_by_completion: bool = False
@@ -43,7 +43,7 @@ _0_15 = Dialect(
     has_local_timestamps=False,
     plans_conflict_with_writes=True,
     precombines_logs=True,
-    incomparable_deletes=("string", "date", "decimal"),
+    unweighed_deletes=("string", "date", "decimal"),
 )
 _1_0 = Dialect(
     "1.0",
@@ -52,6 +52,7 @@ _1_0 = Dialect(
     ranks_deletes_for_payloads=True,
     forgets_unordered_deletes=False,
     ranks_deletes_beside_partials=False,
+    unweighed_deletes=("string", "decimal"),
 )
 _1_2 = Dialect(
     "1.2",
