@@ -133,7 +133,7 @@ def test_a_sort_gives_each_file_its_own_range(tmp_path):
 def test_a_sort_larger_than_the_memory_cap_spills(tmp_path):
     t = build(tmp_path / "t", partitions=())
     t.insert(range(3000), value=[n * 7919 % 3000 for n in range(3000)], note="n" * 1000)
-    assert isinstance(cluster(t.table, BY_VALUE, replace(BY_HAND, memory_mb=2)), Done)
+    assert isinstance(cluster(t.table, BY_VALUE, replace(BY_HAND, memory_mb=8)), Done)
     assert pq.read_table(bases(t)[0])["value"].to_pylist() == list(range(3000))
     assert_whole(t)
 

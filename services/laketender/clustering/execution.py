@@ -40,6 +40,8 @@ from laketender.transaction.transaction import Transaction
 
 LOOK_SECONDS = 5
 _LEAST_PER_WORKER = 512 * MB
+_PROCESS_BYTES = 256 * MB
+"""The interpreter, its libraries, and what the allocators keep."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def merger_for(table: Table, timeline: Timeline, plan: Plan, run: Run) -> Merger
     schema = table_schema(timeline, table.properties)
     if schema is None:
         raise DamagedError("The table has data files, but no commit gives its schema. Let Hudi write to it once.")
-    merger = Merger.of(table, timeline, schema, run.memory_mb * MB // _workers(plan, run) // 4)
+    merger = Merger.of(table, timeline, schema, _memory_bytes(run) // _workers(plan, run) // 2)
     BaseFileOptions.of(table.options)
     if plan.order:
         check_columns(plan.order, merger.arrow_schema)
@@ -80,7 +82,13 @@ def merger_for(table: Table, timeline: Timeline, plan: Plan, run: Run) -> Merger
 
 
 def _workers(plan: Plan, run: Run) -> int:
-    return max(min(run.threads, len(plan.groups), run.memory_mb * MB // _LEAST_PER_WORKER), 1)
+    return max(min(run.threads, len(plan.groups), _memory_bytes(run) // _LEAST_PER_WORKER), 1)
+
+
+def _memory_bytes(run: Run) -> int:
+    """What the cap leaves for rows."""
+    cap = run.memory_mb * MB
+    return max(cap - _PROCESS_BYTES, cap // 4)
 
 
 def _current(stored: ClusteringPlan, view: TableView, policy: ClusteringPolicy, instant: Instant) -> Plan:
@@ -124,7 +132,7 @@ class _Watch:
 
 def _rewrite_all(transaction: Transaction, plan: Plan, merger: Merger, watch: _Watch, run: Run) -> list[GroupResult]:
     table, workers = transaction.table, _workers(plan, run)
-    memory_bytes = run.memory_mb * MB // workers
+    memory_bytes = _memory_bytes(run) // workers
     token = plan.order.write_token() if plan.order else new_write_token()
 
     def rewrite(group: Group) -> GroupResult:

@@ -1,0 +1,49 @@
+"""What a piece of work costs: inside Hudi's warm JVM, and as a whole `laketender` process."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+# A child's peak starts from the size of its parent, so a small process stands between ours and the command.
+_LAUNCHER = """
+import json, os, sys, time
+began = time.perf_counter()
+_, status, used = os.wait4(os.posix_spawn(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    json.dump([used.ru_utime + used.ru_stime, time.perf_counter() - began, used.ru_maxrss * 1024], file)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu_seconds: float
+    wall_seconds: float
+    peak_bytes: int
+
+
+def in_hudi(spark, statement):
+    """The JVM's CPU time during one SQL statement, and its peak resident memory meanwhile. Needs Linux."""
+    pid = spark._jvm.java.lang.ProcessHandle.current().pid()
+    jvm, began = psutil.Process(pid), time.perf_counter()
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+    before = sum(jvm.cpu_times()[:2])
+    spark.sql(statement).collect()
+    peak_kb = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+    return Cost(sum(jvm.cpu_times()[:2]) - before, time.perf_counter() - began, int(peak_kb) * 1024)
+
+
+def in_laketender(*arguments):
+    """The cost of the command from start to exit, and its outcome, which must be `done`."""
+    command = [str(Path(sys.executable).with_name("laketender")), *map(str, arguments), "--json"]
+    with tempfile.NamedTemporaryFile() as report:
+        ended = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, report.name, *command], capture_output=True)
+        if ended.returncode or json.loads(ended.stdout)["outcome"] != "done":
+            raise RuntimeError(f"{' '.join(command)} did not do its work:\n{(ended.stdout + ended.stderr).decode()}")
+        return Cost(*json.load(report)), json.loads(ended.stdout)
