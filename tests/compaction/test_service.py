@@ -17,6 +17,7 @@ from laketender.health.measure import measure
 from laketender.outcome import Blocked, Done, Failed, NothingDue
 from laketender.query.snapshot import snapshot
 from laketender.settings import Run
+from laketender.storage.lease import Owner
 from laketender.storage.local import LocalDisk
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.table.compaction_plan import encode_compaction_plan
@@ -25,6 +26,7 @@ from laketender.table.instant import Action, State
 from laketender.table.publishing import publish
 from laketender.transaction.markers import Mark, write_marker
 from laketender.transaction.rollback import roll_back
+from laketender.transaction.transaction import claim
 from laketender.verify.service import verify
 from tests.support.history import actions, let_leases_lapse, snapshot_rows, stored
 from tests.support.tables import build, plain
@@ -249,6 +251,15 @@ def test_hudis_rerun_of_our_plan_is_neither_committed_nor_taken_over(tmp_path):
             heartbeat.write_bytes(ours)
 
     assert "undid it" in execute(built.table, run=Run(progress=hudi_reruns)).message
+    assert "no heartbeat" in execute(built.open()).message
+
+
+def test_hudis_attempt_is_not_taken_for_ours_that_died_before_going_inflight(tmp_path):
+    built, plan = with_plan(tmp_path)
+    with built.table.locked() as timeline:
+        claim(built.table, timeline, plan, BY_HAND, replace(Owner.this_process(), made=plan.began - 600))
+    let_leases_lapse(tmp_path)
+    publish(built.table, plan.time, Action.COMPACTION, State.INFLIGHT)
     assert "no heartbeat" in execute(built.open()).message
 
 

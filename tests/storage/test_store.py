@@ -2,6 +2,7 @@ import os
 import pickle
 import uuid
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -55,6 +56,13 @@ def test_renewing_never_disturbs_another_content(storage):
     assert (storage.renew("lease", b"ours"), storage.renew("absent", b"ours")) == (False, False)
     assert storage.renew("lease", b"theirs")
     assert [one.path for one in storage.walk("")] == ["lease"]
+
+
+def test_threads_of_one_owner_renew_together(bucket):
+    storage = bucket.storage(server_side_encryption="aws:kms", kms_key_id="test")
+    storage.put("lease", b"ours")
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(lambda _: storage.renew("lease", b"ours"), range(12)))
 
 
 def test_a_stream_that_fails_leaves_nothing(storage):

@@ -4,10 +4,11 @@ import json
 import os
 import socket
 import threading
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +27,7 @@ class Owner:
     gave_up: bool = False
     since: str = ""
     """In a heartbeat, the newest instant at the time of the claim."""
+    made: float = field(default_factory=time.time)
 
     @classmethod
     def this_process(cls) -> "Owner":

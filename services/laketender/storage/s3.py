@@ -120,7 +120,8 @@ class S3:
 
     def renew(self, path: str, value: bytes) -> bool:
         content, version = self.read_versioned(path)
-        return content == value and self.swap(path, value, version)
+        # Another thread or step of the same owner may renew first, which under KMS changes the version.
+        return content == value and (self.swap(path, value, version) or self.read_versioned(path)[0] == value)
 
     @contextmanager
     def writing(self, path: str) -> Iterator[BinaryIO]:

@@ -82,7 +82,7 @@ def liveness(table: Table, instant: Instant, run: Run = DEFAULT_RUN, timeline: T
     if age <= lapse and not (owner and owner.is_gone()):
         advice = f"Wait for it, or run `laketender recover` once the heartbeat is {lapse / 60:g} minutes old."
         return Liveness(True, f"is held by a live runner ({name}, heartbeat {age:.0f} s ago)", advice, owner)
-    if owner and _restarted_by_hudi(timeline or table.timeline(), instant, owner):
+    if owner and _restarted_by_hudi(timeline or table.timeline(), instant, owner, file.modified):
         return _without_heartbeat(table, instant, run)
     return Liveness(False, f"was left by {name} (last heartbeat {age:.0f} s ago)", owner=owner)
 
@@ -101,10 +101,12 @@ def _without_heartbeat(table: Table, instant: Instant, run: Run) -> Liveness:
     return Liveness(True, evidence, advice)
 
 
-def _restarted_by_hudi(timeline: Timeline, instant: Instant, owner: Owner) -> bool:
-    """Hudi rolls back our attempt and starts its own without removing our heartbeat file."""
+def _restarted_by_hudi(timeline: Timeline, instant: Instant, owner: Owner, last_beat: float) -> bool:
+    """Hudi starts an attempt of its own, rolling back any of ours, without removing our heartbeat file."""
+    if instant.modified > max(last_beat, owner.made) + 1.5 * RENEW_SECONDS:
+        return True
     rollbacks = rollbacks_of(timeline, instant.time, owner.since)
-    return any(one.is_completed and one.modified < instant.modified for one in rollbacks)
+    return any(one.is_completed and one.modified <= instant.modified for one in rollbacks)
 
 
 def _writers_lapse_seconds(table: Table) -> float:

@@ -10,6 +10,7 @@ A compaction or clustering keeps its plan, and loses its inflight file only afte
 
 import time as clock
 from contextlib import ExitStack
+from dataclasses import replace
 
 from laketender.errors import BlockedError
 from laketender.metadata.commit import undo
@@ -27,7 +28,7 @@ from laketender.table.rollback_records import (
 )
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER
+from laketender.transaction.heartbeat import HEARTBEAT_FOLDER, liveness
 from laketender.transaction.markers import remove_markers
 from laketender.transaction.rollback_files import undo_files
 from laketender.transaction.rollback_plan import plan_rollback
@@ -43,6 +44,8 @@ def roll_back(table: Table, target: Instant, run: Run = DEFAULT_RUN, *, drop_pla
             if current is None or current.is_completed:
                 return NothingDue(f"{str(target).capitalize()} is no longer pending.")
             rollback = next((one for one in rollbacks_of(timeline, target.time) if not one.is_completed), None)
+            if rollback and (found := liveness(table, rollback, run, timeline)).alive:
+                raise BlockedError(found.about(rollback), rollback.time)
             # A pending rollback has judged the target dead already.
             fence = claim(table, timeline, current, Run(take_over=True) if rollback else run)
             held.enter_context(fence)
@@ -53,14 +56,15 @@ def roll_back(table: Table, target: Instant, run: Run = DEFAULT_RUN, *, drop_pla
                 fence.heartbeat.remove()
                 return NothingDue(f"{str(target).capitalize()} is no longer pending.")
             rollback = next((one for one in rollbacks_of(timeline, target.time) if not one.is_completed), None)
+            requested = None
             if rollback is None and plan is not None:
-                time = request(table, timeline, Action.ROLLBACK, plan)
+                requested = request(table, timeline, Action.ROLLBACK, plan)
                 timeline = table.timeline()
-                rollback = timeline.find(time, Action.ROLLBACK)
+                rollback = timeline.find(requested, Action.ROLLBACK)
             if rollback is None:
                 raise BlockedError(f"Another runner has just rolled back {target}. Run again.", target.time)
             transaction = held.enter_context(claim(table, timeline, rollback, run))
-        return _carry_out(transaction, rollback, drop_plan)
+        return _carry_out(transaction, rollback, drop_plan, resumed=rollback.time != requested)
 
 
 def finish_rollback(table: Table, rollback: Instant, run: Run = DEFAULT_RUN) -> Done | NothingDue:
@@ -71,13 +75,16 @@ def finish_rollback(table: Table, rollback: Instant, run: Run = DEFAULT_RUN) -> 
             return NothingDue(f"Rollback {rollback.time} is no longer pending.")
         transaction = claim(table, timeline, current, run)
     with transaction:
-        return _carry_out(transaction, current, drop_plan=False)
+        return _carry_out(transaction, current, drop_plan=False, resumed=True)
 
 
-def _carry_out(transaction: Transaction, rollback: Instant, drop_plan: bool) -> Done:
+def _carry_out(transaction: Transaction, rollback: Instant, drop_plan: bool, resumed: bool) -> Done:
     table, began = transaction.table, clock.monotonic()
     plan = transaction.timeline.read(rollback, State.REQUESTED, decode_rollback_plan)
     _refuse_if_committed(transaction.timeline, rollback, plan)
+    if resumed and (target := transaction.timeline.find(plan.target)):
+        # Hudi plans by markers alone. A file whose marker was lost would one day pass for committed.
+        plan = replace(plan, requests=(*plan.requests, *plan_rollback(transaction.timeline, target).requests))
     transaction.go_inflight()
     undone = undo_files(transaction.timeline, rollback.time, plan)
 

@@ -47,7 +47,8 @@ class FileLock:
             return None
         owner = Owner.decode(self._storage.read_if_present(self._path) or b"")
         name = owner.label if owner else f"an unnamed process (file {self._storage.absolute(self._path)})"
-        return Holder(name, time.time() - file.modified)
+        age = time.time() - file.modified
+        return Holder(name, age, owner is not None and _is_dead(owner, age))
 
     def _create(self) -> bool:
         try:
@@ -65,7 +66,11 @@ class FileLock:
         if content is None or file is None:
             return True
         owner, age = Owner.decode(content), time.time() - file.modified
-        abandoned = (owner.is_gone() or age > OUR_LEASE_SECONDS) if owner else 0 < self._expire_seconds < age
+        abandoned = _is_dead(owner, age) if owner else 0 < self._expire_seconds < age
         if abandoned and self._storage.stat(self._path) == file:
             self._storage.delete(self._path)
         return abandoned
+
+
+def _is_dead(owner: Owner, age_seconds: float) -> bool:
+    return owner.is_gone() or age_seconds > OUR_LEASE_SECONDS

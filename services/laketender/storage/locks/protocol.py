@@ -83,6 +83,8 @@ class LockSettings:
 class Holder:
     name: str
     age_seconds: float | None
+    is_dead_runner: bool = False
+    """It is ours and dead, and the writer cannot tell: the lock stays until we next take it."""
 
     def __str__(self) -> str:
         return self.name if self.age_seconds is None else f"{self.name}, {self.age_seconds:.0f} s old"
