@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from laketender.clustering import execution, rewriting
+from laketender.clustering import execution, rewriting, writers
 from laketender.clustering.policy import ClusteringPolicy, Order
 from laketender.clustering.service import cluster
 from laketender.errors import UsageError
@@ -260,3 +260,32 @@ def test_lost_rows_fail_the_run_and_leave_no_plan_in_the_writers_way(t, monkeypa
     assert "do not add up" in outcome.message
     assert sorted(t.path.glob("*/*.parquet")) == sorted(before)
     assert_whole(t)
+
+
+def test_a_terminated_run_cancels_its_plan(t):
+    def terminate(done, total):
+        if done:
+            raise SystemExit
+
+    with pytest.raises(SystemExit):
+        cluster(t.table, run=replace(BY_HAND, progress=terminate))
+    assert t.table.timeline().pending() == []
+
+
+def test_finished_work_outwaits_a_write_that_starts_just_before_its_commit(t, monkeypatch):
+    locked, starting = t.table.locked, []
+
+    def with_a_write_starting():
+        timeline = t.table.timeline()
+        if not starting and any(one.state is State.INFLIGHT for one in timeline.pending(Action.CLUSTERING)):
+            starting.append(
+                t.path / t.table.layout.instant_path("20990101000000000", Action.DELTA_COMMIT, State.REQUESTED)
+            )
+            starting[0].touch()
+        return locked()
+
+    monkeypatch.setattr(t.table, "locked", with_a_write_starting)
+    monkeypatch.setattr(writers.time, "sleep", lambda seconds: seconds == 0.5 and starting[0].unlink())
+    assert isinstance(cluster(t.table, run=BY_HAND), Done)
+    assert [file.exists() for file in starting] == [False]
+    assert plain(snapshot(t.table).read_all()) == t.expected()

@@ -63,6 +63,13 @@ def test_the_repeated_hour_at_the_end_of_summer_time_is_waited_out(tmp_path, mon
     assert next_time(table) == "20261025025100000"
 
 
+def test_an_instant_that_is_no_time_is_named(tmp_path):
+    table = build(tmp_path).table
+    publish(table, "9" * 17, Action.DELTA_COMMIT, State.REQUESTED)
+    with pytest.raises(BlockedError, match="9 is no time"):
+        next_time(table)
+
+
 def test_an_unknown_zone_is_named():
     with pytest.raises(UsageError, match="Mars/Olympus"):
         parse_zone("Mars/Olympus")

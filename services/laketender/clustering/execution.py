@@ -21,7 +21,7 @@ from laketender.clustering.rewriting import GroupResult, rewrite_group
 from laketender.clustering.served import check_plan
 from laketender.clustering.sort_keys import check_columns
 from laketender.clustering.sort_order import planned_order
-from laketender.clustering.writers import Inputs, TouchedError, UnknownWriteError, require_known_writes
+from laketender.clustering.writers import Inputs, TouchedError, once_writes_are_known, require_known_writes
 from laketender.errors import DamagedError
 from laketender.merge.merger import Merger
 from laketender.settings import MB, Run
@@ -61,11 +61,21 @@ def execute_plan(table: Table, instant: Instant, policy: ClusteringPolicy, run: 
     merger = merger_for(table, view.timeline, plan, run)
     for file_slice in plan.slices:
         merger.check(file_slice)
-    _await_writes(table, inputs, policy.wait_seconds)
+
+    def look(timeline: Timeline) -> None:
+        inputs.require_untouched(timeline)
+        require_known_writes(timeline)
+
+    once_writes_are_known(lambda: look(table.timeline()), policy.wait_seconds)
     with take(table, instant, run) as transaction:
         results = _rewrite_all(transaction, plan, merger, _Watch(table, inputs), run)
-        _await_writes(table, inputs, policy.wait_seconds)
-        transaction.commit(_commit(stored, results), validators=[inputs.require_untouched, require_known_writes])
+        complete = transaction.prepare(_commit(stored, results), validators=[look])
+
+        def look_then_complete() -> None:
+            look(table.timeline())
+            complete()
+
+        once_writes_are_known(look_then_complete, policy.wait_seconds)
     return Clustered(instant.time, plan, results)
 
 
@@ -154,19 +164,6 @@ def _rewrite_all(transaction: Transaction, plan: Plan, merger: Merger, watch: _W
         finally:
             watch.stopped.set()
     return results
-
-
-def _await_writes(table: Table, inputs: Inputs, seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while True:
-        timeline = table.timeline()
-        inputs.require_untouched(timeline)
-        try:
-            return require_known_writes(timeline)
-        except UnknownWriteError:
-            if time.monotonic() >= deadline:
-                raise
-        time.sleep(1)
 
 
 def _commit(plan: ClusteringPlan, results: Sequence[GroupResult]) -> CommitMetadata:

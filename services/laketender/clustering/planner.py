@@ -17,6 +17,7 @@ from laketender.table.files import BaseFile, FileSlice
 from laketender.table.instant import Action, Instant
 from laketender.table.view import TableView
 
+PLANNED_BY_US = "laketender.planned"
 HUDI_STRATEGY = "org.apache.hudi.client.clustering.run.strategy.SparkSortAndSizeExecutionStrategy"
 
 
@@ -55,7 +56,8 @@ class Plan:
 
     def stored(self, storage: Storage) -> ClusteringPlan:
         groups = tuple(_stored_group(group, storage) for group in self.groups)
-        return ClusteringPlan(groups, HUDI_STRATEGY, self.order.parameters if self.order else {}, self.partitions_left)
+        parameters = self.order.parameters if self.order else {}
+        return ClusteringPlan(groups, HUDI_STRATEGY, parameters, self.partitions_left, {PLANNED_BY_US: "true"})
 
 
 def plan_clustering(

@@ -8,13 +8,19 @@ import time
 from contextlib import suppress
 
 from laketender.clustering.execution import Clustered, execute_plan, merger_for
-from laketender.clustering.planner import Plan, plan_clustering
+from laketender.clustering.planner import PLANNED_BY_US, Plan, plan_clustering
 from laketender.clustering.policy import ClusteringPolicy
 from laketender.clustering.report import done, would_do
 from laketender.clustering.served import check_index, check_plan
 from laketender.clustering.sort_order import wanted_order
 from laketender.clustering.sorting import is_sorted
-from laketender.clustering.writers import Inputs, TouchedError, require_known_writes
+from laketender.clustering.writers import (
+    Inputs,
+    TouchedError,
+    UnknownWriteError,
+    once_writes_are_known,
+    require_known_writes,
+)
 from laketender.errors import BlockedError, CommitUnknownError, LaketenderError
 from laketender.outcome import Blocked, Done, NothingDue, Outcome, outcome_of
 from laketender.settings import DEFAULT_RUN, Run
@@ -48,11 +54,13 @@ def _cluster(table: Table, policy: ClusteringPolicy, run: Run) -> Outcome:
     finished, cancelled = list[Clustered](), list[str]()
     for instant in pending:
         try:
-            finished.append(execute_plan(table, instant, policy, run))
+            finished.append(_execute_or_cancel(table, instant, policy, run))
         except TouchedError as error:
             cancelled.append(_give_way(table, instant, error, run))
     while not run.instant:
-        result = _cluster_what_is_due(table, policy, run)
+        # Someone who is watching gets an answer at once; a run that is sent away comes back only after a back-off.
+        patience = 0 if run.by_hand else policy.wait_seconds
+        result = once_writes_are_known(lambda: _cluster_what_is_due(table, policy, run), patience)
         if not isinstance(result, tuple):
             return done(finished, cancelled, result) if finished or cancelled else result
         finished.append(result[0])
@@ -66,6 +74,8 @@ def _cluster_what_is_due(
 ) -> tuple[Clustered, int] | NothingDue | Blocked:
     """What was done, and how many groups did not fit in the plan."""
     plan, timeline = _plan(table, policy, run)
+    if isinstance(plan, Blocked):
+        require_known_writes(timeline)
     if not isinstance(plan, Plan):
         return plan
     merger = merger_for(table, timeline, plan, run)
@@ -73,14 +83,24 @@ def _cluster_what_is_due(
         merger.check(file_slice)
     instant = _publish(table, plan, timeline)
     try:
-        return execute_plan(table, instant, policy, run), plan.groups_left
+        return _execute_or_cancel(table, instant, policy, run), plan.groups_left
     except TouchedError as error:
         return Blocked(_give_way(table, instant, error, DEFAULT_RUN), error.blocker)
-    except CommitUnknownError:
+    except UnknownWriteError as error:
+        # It has waited already.
+        return Blocked(str(error), error.blocker)
+
+
+def _execute_or_cancel(table: Table, instant: Instant, policy: ClusteringPolicy, run: Run) -> Clustered:
+    """A plan of ours that cannot be finished is cancelled, unless another runner is at it. Hudi's stays."""
+    try:
+        return execute_plan(table, instant, policy, run)
+    except (TouchedError, CommitUnknownError):
         raise
-    except (Exception, KeyboardInterrupt):
+    except BaseException:
         with suppress(LaketenderError):
-            roll_back(table, instant, drop_plan=True)
+            if PLANNED_BY_US in table.timeline().clustering_plan(instant).extra:
+                roll_back(table, instant, drop_plan=True)
         raise
 
 

@@ -1,13 +1,17 @@
 """What the table's writers are doing. In Hudi it is the writer that loses to a clustering, so we give way."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from laketender.errors import BlockedError, ConflictError, DamagedError
 from laketender.storage.store import MissingFileError
 from laketender.table.files import GroupKey
 from laketender.table.instant import Action, Instant
 from laketender.table.timeline import WRITES, Timeline
+
+T = TypeVar("T")
 
 
 class UnknownWriteError(BlockedError):
@@ -47,6 +51,18 @@ def require_known_writes(timeline: Timeline) -> None:
     for write in running_writes(timeline):
         if not write.groups:
             raise UnknownWriteError(write.instant)
+
+
+def once_writes_are_known(step: Callable[[], T], seconds: float) -> T:
+    """Repeat a step for as long as a write that is just starting stops it."""
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return step()
+        except UnknownWriteError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(0.5)
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,9 @@ class Clock:
         newest = max([self._last, *(max(one.time, one.completion_time or "")[:17] for one in timeline)])
         deadline = time.monotonic() + LONGEST_WAIT_SECONDS
         while (now := format_time(time.time(), zone)) <= newest:
-            ahead = (parse_time(newest, UTC) or 0) - (parse_time(now, UTC) or 0)
+            if (moment := parse_time(newest, UTC)) is None:
+                raise BlockedError(f"Instant {newest} is no time. Move its files out of the timeline.", newest)
+            ahead = moment - (parse_time(now, UTC) or 0)
             if time.monotonic() + ahead > deadline:
                 raise BlockedError(
                     f"Instant {newest} lies {ahead:.0f} s in the future, where the time is {now} ({zone}). Correct "

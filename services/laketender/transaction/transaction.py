@@ -132,6 +132,12 @@ class Transaction:
         self, commit: CommitMetadata, changes: IndexChanges | None = None, validators: Iterable[Validator] = ()
     ) -> None:
         """Complete an action that wrote data. A service's commit is given the schema that is current just then."""
+        self.prepare(commit, changes, validators)()
+
+    def prepare(
+        self, commit: CommitMetadata, changes: IndexChanges | None = None, validators: Iterable[Validator] = ()
+    ) -> Callable[[], None]:
+        """The slow part of `commit`. The result does the rest, and may be called again if a validator stopped it."""
         table, indexes = self.table, self.table.properties.indexes
         update = prepare_commit(table, self.time, commit, changes)
         omitted = marked_paths(table.storage, self.time) - _paths(commit)
@@ -147,7 +153,7 @@ class Transaction:
             extra = {**commit.extra, "schema": schema.text} if schema else commit.extra
             return encode_commit(replace(commit, extra=extra), table.layout)
 
-        self.complete_with(finish)
+        return lambda: self.complete_with(finish)
 
     def complete(self, content: bytes, index_update: IndexUpdate | None = None) -> None:
         """Complete an action that wrote no data."""
