@@ -30,7 +30,8 @@ REST = [
     *((release, History(4, steps="upsert", ordering=kind)) for release, kind in ORDERINGS),
     *((release, History(5, steps="upsert", layout=layout)) for release, layout in LAYOUTS),
     (V9, History(6, steps="upsert upsert upsert", layout="log_compaction")),
-    (V9, History(7, "commit_time", "partial remove partial")),
+    # Under commit time, Hudi cannot read a delete beside partial blocks.
+    (V9, History(7, "commit_time", "partial partial")),
 ]
 
 

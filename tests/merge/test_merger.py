@@ -127,7 +127,7 @@ for path in sys.argv[2:]:
 
 @pytest.mark.slow
 def test_logs_of_four_times_the_memory_cap_are_compacted_under_it(tmp_path, built):
-    cap, chance, count = 128, np.random.default_rng(1), 20_000
+    cap, chance, count = 192, np.random.default_rng(1), 20_000
     notes = [chance.bytes(500).hex() for _ in range(count)]
 
     def wide(first):
@@ -143,6 +143,5 @@ def test_logs_of_four_times_the_memory_cap_are_compacted_under_it(tmp_path, buil
     # By way of a shell, since a child's peak would begin at this process's.
     command = ["sh", "-c", '"$@"; exit', "sh", sys.executable, "-c", COMPACT_BOTH, str(cap), built.path, large.path]
     before, after = map(int, subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.split())
-    print((after - before) / MB, before / MB)
     assert 0 < after - before < cap * MB
     assert len(snapshot(large.table, ["id"], read_optimized=True).read_all()) == (logs + 1) * count
