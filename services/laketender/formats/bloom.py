@@ -5,6 +5,7 @@ import binascii
 import math
 import struct
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,7 @@ _GROWTH = struct.Struct(">iii")
 _VERSION, _MURMUR = -1, 1
 _MAX_HASHES = 2048
 
-Keys = pa.Array | pa.ChunkedArray
+Keys: TypeAlias = pa.Array | pa.ChunkedArray
 
 
 @dataclass

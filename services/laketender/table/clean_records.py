@@ -117,7 +117,7 @@ def encode_clean_plan(plan: CleanPlan) -> bytes:
         partition: [{"filePath": uri, "isBootstrapBaseFile": False} for uri in uris]
         for partition, uris in plan.files.items()
     }
-    value = {
+    value: Record = {
         "earliestInstantToRetain": boundary if plan.boundary else None,
         "policy": plan.policy,
         "filesToBeDeletedPerPartition": {},

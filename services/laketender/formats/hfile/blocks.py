@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from isal import isal_zlib
+from isal.igzip_lib import IsalError
 
 from laketender.errors import DamagedError
 
@@ -56,7 +57,7 @@ def unpack_block(data: memoryview, magic: bytes, codec: int) -> tuple[Bytes, int
         inflater = isal_zlib.decompressobj(_GZIP_FRAMING)
         try:
             raw = inflater.decompress(raw, raw_size + 1)
-        except isal_zlib.error as error:
+        except IsalError as error:
             raise DamagedError(f"a block does not inflate: {error}") from error
         if not inflater.eof:
             raise DamagedError("a block's compressed stream does not end where its header says")

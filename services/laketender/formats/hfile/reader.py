@@ -88,7 +88,7 @@ class HFile:
     def meta_block(self, name: str) -> bytes | None:
         entry = self._meta.get(name.encode())
         with self._named():
-            return entry and bytes(self._block(entry, blocks.META))
+            return bytes(self._block(entry, blocks.META)) if entry else None
 
     def _cells(self, numbers: Iterable[int], batch_bytes: int) -> Iterator[Cells]:
         raws: list[Bytes] = []
@@ -112,7 +112,9 @@ class HFile:
             raise DamagedError("it does not end with an HFile trailer")
         fields = dict(blocks.unpack_message(blocks.undelimited(trailer[8:-4])))
         if 13 in fields:
-            raise RefusedError(f"{self._name} is encrypted. Use `engine: spark` for this table.", "encrypted HFile")
+            raise RefusedError(
+                f"{self._name} is encrypted. Keep running this table's services in Hudi.", "encrypted HFile"
+            )
         return {number: value for number, value in fields.items() if isinstance(value, int)}
 
     def _data_blocks(self, entries: list[Entry], levels: int) -> list[Entry]:

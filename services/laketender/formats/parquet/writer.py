@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import BinaryIO, TypeAlias
 
 import pyarrow as pa
 
@@ -23,7 +23,7 @@ from laketender.formats.parquet.values import MisfitError, leaf_fields
 
 ROW_GROUP_BYTES = 96 << 20
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 Replacements = Iterable[tuple[str, Column]]
 """Whole columns of one row group by name, in the schema's order, so that only one need be in memory."""
 
@@ -77,7 +77,8 @@ class Writer:
         chunks = [chunk for _, group in self._groups for chunk in group]
         column_indexes = [self._put_index(ChunkField.COLUMN_INDEX, c.column_index) for c in chunks]
         offset_indexes = [
-            self._put_index(ChunkField.OFFSET_INDEX, c.offset_index and thrift.encode(c.offset_index)) for c in chunks
+            self._put_index(ChunkField.OFFSET_INDEX, thrift.encode(c.offset_index) if c.offset_index else None)
+            for c in chunks
         ]
         entries = (
             Struct({ChunkField.OFFSET: (I64, c.start), ChunkField.META: (STRUCT, c.meta)}).changed(columns | offsets)
