@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from laketender.errors import DamagedError
 
@@ -57,7 +56,7 @@ def unpack_block(data: memoryview, magic: bytes, codec: int) -> tuple[Bytes, int
         inflater = isal_zlib.decompressobj(_GZIP_FRAMING)
         try:
             raw = inflater.decompress(raw, raw_size + 1)
-        except IsalError as error:
+        except isal_zlib.error as error:  # type: ignore[misc]  # Its stub is wrong.
             raise DamagedError(f"a block does not inflate: {error}") from error
         if not inflater.eof:
             raise DamagedError("a block's compressed stream does not end where its header says")
