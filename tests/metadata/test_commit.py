@@ -30,7 +30,7 @@ from tests.support.wrecks import kill, opened, uncommit
 BY_HAND = Run(by_hand=True, threads=1)
 EXECUTE = partial(execute, run=BY_HAND)
 VALUE = pa.schema({"value": pa.int64()})
-each_version = pytest.mark.parametrize("version", [6, 8, 9])
+each_version = pytest.mark.parametrize("version", [6, pytest.param(8, marks=pytest.mark.slow), 9])
 
 
 def with_properties(t, **values):
@@ -65,6 +65,7 @@ def test_a_write_that_died_after_its_metadata_commit_never_shows(tmp_path, versi
     assert_true_to_data(t.table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [6, 9])
 @pytest.mark.parametrize("dies_at", ["inflight$", "stats/.col", "deltacommit$"])
 def test_a_second_attempt_replaces_the_first_in_every_index(tmp_path, version, dies_at):
@@ -79,6 +80,7 @@ def test_a_second_attempt_replaces_the_first_in_every_index(tmp_path, version, d
     assert_true_to_data(t.table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [6, 9])
 def test_a_metadata_rollback_cut_short_is_finished_before_its_target_is_written_again(tmp_path, version):
     t = build(tmp_path / "t", version, indexes=EVERY_INDEX)

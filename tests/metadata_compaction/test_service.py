@@ -9,6 +9,7 @@ from laketender.cleaning.service import clean
 from laketender.compaction.service import compact, execute, schedule
 from laketender.errors import UsageError
 from laketender.metadata.reader import IndexReader
+from laketender.metadata_compaction import staging
 from laketender.metadata_compaction.policy import MetadataCompactionPolicy
 from laketender.metadata_compaction.service import compact_metadata
 from laketender.outcome import Blocked, Done, Failed, NothingDue
@@ -24,7 +25,7 @@ from tests.support.wrecks import after_each_kill, age, opened, uncommit
 BY_HAND = Run(by_hand=True, threads=1)
 FORGETFUL = MetadataCompactionPolicy(delta_commits=3, retain_commits=2, keep_min=3, keep_max=5)
 KEYS = ("files", "record_index")
-each_version = pytest.mark.parametrize("version", [6, 8, 9])
+each_version = pytest.mark.parametrize("version", [6, pytest.param(8, marks=pytest.mark.slow), 9])
 
 
 def written(tmp_path, version=9, indexes=EVERY_INDEX, **settings):
@@ -57,6 +58,40 @@ def test_every_index_is_compacted_and_says_the_same(tmp_path, version):
     assert isinstance(compact_metadata(t.table, run=BY_HAND), NothingDue)
     t.upsert([2, 3])
     assert_true_to_data(t.table)
+
+
+@pytest.fixture
+def staging_everything(monkeypatch):
+    monkeypatch.setattr(staging, "STAGED_SIZES", range(2**32))
+
+
+@pytest.mark.usefixtures("staging_everything")
+@pytest.mark.parametrize("cleared", [False, True])
+def test_large_files_are_only_moved_under_the_lock(tmp_path, monkeypatch, cleared):
+    t, stage = written(tmp_path, indexes=KEYS), staging.Staging.stage
+    folder, inodes = t.path / ".hoodie/metadata" / staging.FOLDER, set()
+
+    def watched(self, files):
+        stage(self, files)
+        assert t.table.lock.provider.holder() is None
+        inodes.update(file.stat().st_ino for file in folder.iterdir())
+        if cleared:
+            folder.rename(tmp_path / "cleared")
+
+    monkeypatch.setattr(staging.Staging, "stage", watched)
+    assert compact_metadata(t.table, run=BY_HAND).figures["file_groups"] == len(inodes)
+    moved = {file.stat().st_ino for file in t.path.glob(".hoodie/metadata/*/*.hfile")} & inodes
+    assert moved == (set() if cleared else inodes) and not folder.exists()
+    assert_true_to_data(t.table)
+
+
+@pytest.mark.usefixtures("staging_everything")
+def test_staged_files_are_copied_within_s3(tmp_path, bucket):
+    t = written(tmp_path, indexes=KEYS)
+    table = Table.open(bucket.upload(t.path), TableSettings(lock=NO_LOCK.lock, storage_options=bucket.options))
+    assert isinstance(compact_metadata(table, run=BY_HAND), Done)
+    assert (index_contents(table), log_count(table)) == (index_contents(t.table), 0)
+    assert not table.metadata_table().storage.list(staging.FOLDER)
 
 
 def test_triggers_and_a_dry_run_write_nothing(tmp_path):
@@ -94,6 +129,7 @@ def test_too_much_to_merge_under_the_lock_means_another_round(tmp_path, version,
     assert_true_to_data(t.table)
 
 
+@pytest.mark.slow
 @each_version
 def test_a_write_that_may_yet_be_undone_stays_out_of_the_base_files(tmp_path, version):
     t = written(tmp_path, version)
@@ -109,6 +145,7 @@ def test_a_write_that_may_yet_be_undone_stays_out_of_the_base_files(tmp_path, ve
     assert_true_to_data(t.table)
 
 
+@pytest.mark.slow
 @each_version
 def test_an_old_data_plan_holds_it_back_only_where_the_writer_could_not_undo_that_plan(tmp_path, version):
     t = written(tmp_path, version)
@@ -123,6 +160,7 @@ def test_an_old_data_plan_holds_it_back_only_where_the_writer_could_not_undo_tha
     assert_true_to_data(t.table)
 
 
+@pytest.mark.slow
 def test_an_abandoned_commit_is_named_well_before_the_writer_would_fail(tmp_path):
     limit = {"hoodie.metadata.max.deltacommits.when_pending": "25"}
     t = written(tmp_path, 6, ("files",), writer_properties=limit)
@@ -141,6 +179,7 @@ def test_an_abandoned_commit_is_named_well_before_the_writer_would_fail(tmp_path
     assert_true_to_data(t.table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [6, 9])
 def test_an_old_rollback_pins_neither_the_timeline_nor_the_files(tmp_path, version):
     t = written(tmp_path, version, KEYS)
@@ -163,7 +202,8 @@ def test_an_old_rollback_pins_neither_the_timeline_nor_the_files(tmp_path, versi
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", [6, 9])
+@pytest.mark.usefixtures("staging_everything")
+@pytest.mark.parametrize("version", [6, pytest.param(9, marks=pytest.mark.full)])
 def test_killed_at_any_change_a_rerun_finishes(tmp_path, version):
     t = written(tmp_path, version, KEYS)
     compact_metadata(t.table, run=BY_HAND)

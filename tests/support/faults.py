@@ -11,7 +11,7 @@ from laketender.storage.store import Storage
 from laketender.table.table import Table
 
 _READS = ("ls", "info", "cat_file", "open", "renew")
-_WRITES = ("pipe_file", "rm_file", "makedirs", "rmdir")
+_WRITES = ("pipe_file", "mv_file", "rm_file", "makedirs", "rmdir")
 
 
 class Killed(BaseException):

@@ -45,7 +45,7 @@ class _MortalDisk(FaultyDisk):
         self._is_fatal = is_fatal
 
     def _step(self, name, path):
-        changes = name in ("pipe_file", "writing") or (name == "rm_file" and os.path.exists(path))
+        changes = name in ("pipe_file", "writing", "mv_file") or (name == "rm_file" and os.path.exists(path))
         if changes and not self.fired and not path.endswith(".lock") and self._is_fatal(path):
             self.fired = path
         return super()._step(name, path)

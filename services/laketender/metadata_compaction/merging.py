@@ -27,7 +27,7 @@ _BLOOM_ERROR_RATE = 0.02
 _MOST_BLOOM_KEYS = 1_000_000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Merged:
     source: FileSlice
     counted: frozenset[str]

@@ -3,15 +3,15 @@
 A writer takes over any that it finds pending, and so does our next run.
 """
 
-import shutil
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from laketender.formats.avro.schema import without
 from laketender.metadata.reader import IndexReader
 from laketender.metadata_compaction.merging import Merged
 from laketender.metadata_compaction.planner import Plan
-from laketender.settings import MB
-from laketender.storage.store import Storage, join
+from laketender.metadata_compaction.staging import Staging
+from laketender.storage.store import PARALLEL_REQUESTS, join
 from laketender.table.commit_metadata import CommitMetadata, WriteStat, encode_commit
 from laketender.table.compaction_plan import CompactionOperation, CompactionPlan, encode_compaction_plan
 from laketender.table.files import BaseFile, GroupKey, base_name, new_write_token
@@ -21,7 +21,9 @@ from laketender.table.partitions import open_partition
 from laketender.table.publishing import publish, publish_completed
 
 
-def publish_compaction(reader: IndexReader, plan: Plan, merged: Mapping[GroupKey, Merged]) -> tuple[WriteStat, ...]:
+def publish_compaction(
+    reader: IndexReader, plan: Plan, merged: Mapping[GroupKey, Merged], staging: Staging
+) -> tuple[WriteStat, ...]:
     """The caller holds the lock, and made `reader` and `plan` under it."""
     metadata, time, token = reader.metadata, plan.time, new_write_token()
     assert time is not None
@@ -36,19 +38,19 @@ def publish_compaction(reader: IndexReader, plan: Plan, merged: Mapping[GroupKey
         metadata.storage.delete_all(one.path for one in files if isinstance(one, BaseFile) and one.instant == time)
     for index in sorted({one.partition for one in plan.slices}):
         open_partition(metadata.storage, index, time)
-    stats = tuple(_store(metadata.storage, merged[one.group], token, time) for one in plan.slices)
+    results = [merged[one.group] for one in plan.slices]
+    stats = tuple(_stat(one, token, time) for one in results)
+    with ThreadPoolExecutor(1 if metadata.storage.is_local else PARALLEL_REQUESTS) as pool:
+        list(pool.map(staging.place, results, (stat.path for stat in stats)))
     commit = CommitMetadata("COMPACT", stats, {"schema": without(reader.schema, META_COLUMNS).text}, compacted=True)
     publish_completed(metadata, reader.timeline, time, Action.COMPACTION, encode_commit(commit, metadata.layout))
     metadata.storage.delete_folder(f".hoodie/.temp/{time}")
     return stats
 
 
-def _store(storage: Storage, merged: Merged, token: str, time: str) -> WriteStat:
+def _stat(merged: Merged, token: str, time: str) -> WriteStat:
     source = merged.source
     path = join(source.partition, base_name(source.file_id, token, time, "hfile"))
-    merged.file.seek(0)
-    with storage.writing(path) as sink:
-        shutil.copyfileobj(merged.file, sink, 8 * MB)
     return WriteStat(
         source.partition,
         source.file_id,

@@ -1,7 +1,7 @@
 """Compacting the metadata table.
 
 1. Under the lock: clear what dead owners left, and plan.
-2. Merge in scratch space, while writers carry on.
+2. Merge in scratch space and stage the results on the store, while writers carry on.
 3. Under the lock: plan again. If little has changed, merge that too and publish; otherwise go back to 2.
 4. Under the lock: clean and archive the metadata table.
 """
@@ -14,11 +14,12 @@ from laketender.metadata_compaction.merging import Scratch
 from laketender.metadata_compaction.planner import Plan, plan_metadata_compaction
 from laketender.metadata_compaction.policy import MetadataCompactionPolicy
 from laketender.metadata_compaction.publishing import publish_compaction
+from laketender.metadata_compaction.staging import Staging
 from laketender.metadata_compaction.upkeep import archivable, keep_up
 from laketender.outcome import Blocked, Done, Figure, NothingDue, Outcome, outcome_of
 from laketender.settings import DEFAULT_RUN, Run
 from laketender.table.instant import Action
-from laketender.table.table import Table
+from laketender.table.table import METADATA_FOLDER, Table
 from laketender.table.timeline import Timeline
 from laketender.transaction.served import check_served
 from laketender.transaction.transaction import refuse_during_restore
@@ -56,7 +57,7 @@ def _tend(table: Table, policy: MetadataCompactionPolicy, run: Run) -> Outcome:
 
 def _compact(table: Table, policy: MetadataCompactionPolicy, run: Run) -> Done | NothingDue | Blocked:
     now = None
-    with Scratch(run) as scratch:
+    with Scratch(run) as scratch, Staging(table.storage.child(METADATA_FOLDER)) as staging:
         for number in range(ROUNDS + 1):
             with table.locked() as timeline:
                 if not table.properties.indexes:
@@ -70,11 +71,12 @@ def _compact(table: Table, policy: MetadataCompactionPolicy, run: Run) -> Done |
                     return plan
                 if number and scratch.bytes_to_merge(reader, plan.slices) <= policy.under_lock_bytes:
                     scratch.merge(reader, plan.slices)
-                    stats = publish_compaction(reader, plan, scratch.merged)
+                    stats = publish_compaction(reader, plan, scratch.merged, staging)
                     written = {"bytes_written": sum(stat.size for stat in stats)}
                     return Done(f"Compacted {_scope(plan)}.", plan.time, {**_figures(plan), **written})
             if number < ROUNDS:
                 scratch.merge(reader, plan.slices)
+                staging.stage(scratch.merged.values())
     return Blocked(
         f"Commits reached the metadata table during each of {ROUNDS} merges, and merging again under the lock would "
         "hold up the writer. Raise `under_lock_bytes`, or run this when the writer pauses.",

@@ -39,6 +39,15 @@ class LocalDisk(LocalFileSystem):  # type: ignore[misc]
         with _staged(path, _partial_twin(path), replace=True) as file:
             yield file
 
+    def mv_file(self, source: str, path: str) -> None:
+        _remove(_checksum_twin(path))
+        os.replace(source, path)
+        folder = os.open(os.path.dirname(path), os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
     def rm_file(self, path: str) -> None:
         for name in (_checksum_twin(path), _partial_twin(path), path):
             _remove(name)

@@ -47,6 +47,10 @@ class OtherStore:
             with store.open(path, "wb") as file:
                 shutil.copyfileobj(spool, file)
 
+    def mv_file(self, source: str, path: str) -> None:
+        self._writable.cp_file(source, path)
+        self.rm_file(source)
+
     def rm_file(self, path: str) -> None:
         self._writable.rm_file(path)
 

@@ -134,6 +134,10 @@ class S3:
                 upload.abort()
                 raise
 
+    def mv_file(self, source: str, path: str) -> None:
+        self.call("copy_object", path, CopySource=dict(zip(("Bucket", "Key"), source.split("/", 1), strict=True)))
+        self.rm_file(source)
+
     def rm_file(self, path: str) -> None:
         self.call("delete_object", path)
 

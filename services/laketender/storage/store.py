@@ -167,6 +167,11 @@ class Storage:
         with self._request("write", path) as full, self.filesystem.writing(full) as file:
             yield file
 
+    def move(self, source: str, path: str) -> None:
+        """The file appears whole, and its bytes do not pass through here. S3 moves up to 5 GB."""
+        with self._request("move a file to", path) as full:
+            self.filesystem.mv_file(self._full(source), full)
+
     def delete(self, path: str) -> None:
         """A missing file counts as deleted."""
         with suppress(MissingFileError), self._request("delete", path) as full:
