@@ -11,11 +11,11 @@ from laketender.cleaning.service import clean
 from laketender.errors import UsageError
 from laketender.outcome import Blocked, Done, NothingDue
 from laketender.retention.archive import archive_instants
-from laketender.retention.archive_log import log_files, read_entries
 from laketender.retention.bounds import data_table_bounds
 from laketender.retention.selection import select_instants
 from laketender.settings import Run
 from laketender.storage.store import Storage
+from laketender.table.archive_log import log_files, read_entries
 from laketender.table.history import read_history, read_manifest
 from laketender.table.instant import Action
 from laketender.table.properties import write_properties

@@ -7,9 +7,10 @@ import re
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from laketender.retention.archive_log import append_to_log, completed_in, log_files
+from laketender.retention.archive_log import append_to_log, completed_in
 from laketender.retention.history_writer import append_to_history
 from laketender.storage.store import PARALLEL_REQUESTS
+from laketender.table.archive_log import log_files
 from laketender.table.history import archived_completion_times
 from laketender.table.instant import Instant, State
 from laketender.table.table import Table

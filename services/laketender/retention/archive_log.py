@@ -1,8 +1,7 @@
-"""The archived timeline of table version 6: numbered log files, with a record for each state of each instant."""
+"""Writing the archived timeline of table version 6: a new log file for each batch of instants."""
 
 import io
 import json
-import re
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -11,16 +10,15 @@ from datetime import tzinfo
 import fastavro
 
 from laketender.errors import DamagedError
-from laketender.formats.log.blocks import Block, BlockKind, Header, read_blocks, write_block
+from laketender.formats.log.blocks import BlockKind, Header, write_block
 from laketender.retention.archive_entry import ENTRY, entry_of
 from laketender.storage.store import Storage
+from laketender.table.archive_log import log_files, read_entries
 from laketender.table.clock import format_time
 from laketender.table.instant import Instant
 from laketender.table.layout import Layout
-from laketender.table.records import Record
 from laketender.table.table import Table
 
-_NAME = re.compile(r"\.commits_\.archive\.(\d+)(?:_\d+-\d+-\d+)?")
 _CONTENT_VERSION = 3
 _PARSED_ENTRY = fastavro.parse_schema(ENTRY)
 # Hudi 1.2 casts these values to Java's String, and gets another class unless the file's own schema asks for that one.
@@ -46,13 +44,6 @@ def append_to_log(table: Table, instants: Sequence[Instant], contents: Mapping[s
     table.storage.create(f"{table.layout.archive_folder}/.commits_.archive.{newest + 1}_1-0-1", block)
 
 
-def log_files(storage: Storage, layout: Layout) -> dict[int, str]:
-    """Paths by number."""
-    return {
-        int(name[1]): file.path for file in storage.list(layout.archive_folder) if (name := _NAME.fullmatch(file.name))
-    }
-
-
 def completed_in(storage: Storage, path: str) -> set[tuple[str, str]]:
     """Times and actions. A file that Hudi tore counts as far as it goes: nothing was deleted on its account."""
     found = set()
@@ -61,25 +52,6 @@ def completed_in(storage: Storage, path: str) -> set[tuple[str, str]]:
             if entry.get("actionState") in (None, "COMPLETED"):
                 found.add((entry["commitTime"], entry["actionType"]))
     return found
-
-
-def read_entries(storage: Storage, path: str) -> Iterator[Record]:
-    for block in read_blocks(storage.read(path)):
-        if isinstance(block, Block) and block.kind is BlockKind.AVRO:
-            try:
-                yield from _decoded(block)
-            # fastavro reports foreign bytes through many kinds of error.
-            except (ValueError, LookupError, EOFError, struct.error) as error:
-                raise DamagedError(f"{storage.absolute(path)} is not an archive ({error!r}).") from error
-
-
-def _decoded(block: Block) -> Iterator[Record]:
-    schema, content = fastavro.parse_schema(json.loads(block.header[Header.SCHEMA])), io.BytesIO(block.content())
-    _, count = struct.unpack(">ii", content.read(8))
-    for _ in range(count):
-        entry = fastavro.schemaless_reader(io.BytesIO(content.read(int.from_bytes(content.read(4)))), schema)
-        assert isinstance(entry, dict)
-        yield entry
 
 
 def _records(instant: Instant, contents: Mapping[str, bytes], layout: Layout, zone: tzinfo) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from laketender.errors import DamagedError
 from laketender.storage.store import Storage
+from laketender.table.instant import Instant, State
 from laketender.table.layout import Layout
 
 if TYPE_CHECKING:
@@ -91,6 +92,17 @@ def _opened(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator["pq
             yield pq.ParquetFile(source)
     except pa.ArrowException as error:
         raise DamagedError(f"{storage.absolute(path)} cannot be read ({error}). Restore it from a copy.") from error
+
+
+def archived_content(storage: Storage, layout: Layout, instant: Instant, state: State) -> bytes | None:
+    """The plan or the completed file of an archived instant."""
+    column = {State.REQUESTED: "plan", State.COMPLETED: "metadata"}.get(state)
+    for file in read_manifest(storage, layout).files if column else ():
+        for rows in history_pieces(storage, layout, file) if file.covers(instant.time) else ():
+            if instant.time in (times := rows["instantTime"].to_pylist()):
+                content: bytes | None = rows[column][times.index(instant.time)].as_py()
+                return content
+    return None
 
 
 def archived_completion_times(storage: Storage, layout: Layout, times: Collection[str]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from laketender.storage.store import FileInfo, MissingFileError, Storage
 from laketender.table.clustering_plan import ClusteringPlan, decode_clustering_plan, is_clustering_plan
 from laketender.table.commit_metadata import CommitMetadata, decode_commit
 from laketender.table.compaction_plan import CompactionPlan, decode_compaction_plan
+from laketender.table.history import archived_content
 from laketender.table.instant import Action, Instant, State
 from laketender.table.layout import Layout
 
@@ -84,7 +85,7 @@ class Timeline:
             if file is None:
                 raise DamagedError("it is missing")
             if (file, decode) not in self.decoded:
-                self.decoded[file, decode] = decode(self.storage.read(file.path) if file.size else b"")
+                self.decoded[file, decode] = decode(self._content(instant, state) if file.size else b"")
         except DamagedError as error:
             raise DamagedError(
                 f"The {state.name.lower()} file of {instant} cannot be read: {error}. "
@@ -104,6 +105,21 @@ class Timeline:
 
     def clustering_plan(self, instant: Instant) -> ClusteringPlan:
         return self.read(instant, State.REQUESTED, decode_clustering_plan)
+
+    def _content(self, instant: Instant, state: State) -> bytes:
+        """Archival, ours or Hudi's, may have taken the file since this listing."""
+        try:
+            return self.storage.read(instant.files[state].path)
+        except MissingFileError:
+            if not instant.is_completed:
+                raise
+            # Reading version 6's archive takes Arrow, which `status` starts sooner without.
+            from laketender.table.archive_log import logged_content
+
+            archived = archived_content if self.layout.archive_is_history else logged_content
+            if (content := archived(self.storage, self.layout, instant, state)) is None:
+                raise
+            return content
 
     def _with_clustering_told_apart(self, instant: Instant) -> Instant:
         shares_name = instant.action is self.layout.clustering_action is Action.REPLACE_COMMIT
