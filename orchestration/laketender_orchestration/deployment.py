@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
-from ruamel.yaml import YAML
+import yaml
 
 from laketender.config.model import Config
 from laketender.errors import UsageError
@@ -43,7 +43,11 @@ def deployed(config: Config, ui: Address | None, location: str = LOCATION) -> It
     if ui:
         _require_free(ui)
     home = home_of(config)
-    environment = {**os.environ, "DAGSTER_HOME": str(home), "DAGSTER_DISABLE_TELEMETRY": "1"}
+    # Dagster fails a run whose process takes over a minute to start, which on a busy machine it can.
+    patience = {"DAGSTER_GRPC_TIMEOUT_SECONDS": "300"}
+    environment = {**patience, **os.environ, "DAGSTER_HOME": str(home), "DAGSTER_DISABLE_TELEMETRY": "1"}
+    # The command line keeps freed memory for speed, and a step's memory limit would count it.
+    environment.pop("MIMALLOC_PURGE_DELAY", None)
     if config.path:
         environment["LAKETENDER_CONFIG"] = str(config.path)
     # A socket's path must be short, and only we may enter its folder.
@@ -54,8 +58,11 @@ def deployed(config: Config, ui: Address | None, location: str = LOCATION) -> It
     ):
         # Otherwise the daemon and the UI would each start a code server, and the daemon a new one every minute.
         path, workspace = f"{private}/code", home / "workspace.yaml"
-        YAML().dump({"load_from": [{"grpc_server": {"socket": path, "location_name": "laketender"}}]}, workspace)
+        server = {"socket": path, "location_name": "laketender"}
+        workspace.write_text(yaml.safe_dump({"load_from": [{"grpc_server": server}]}))
         code = ["api", "grpc", "--socket", path, "--module-name", location, "--use-python-environment-entry-point"]
+        # Each sensor and each starting run holds a thread there. With none free, the UI reports the code as lost.
+        code += ["--max-workers", "32"]
         group.start("code server", [sys.executable, "-m", "dagster", *code])
         _await_listener(group, socket.AF_UNIX, path)
         group.start("daemon", [sys.executable, "-m", "dagster._daemon", "run", "--workspace", str(workspace)])

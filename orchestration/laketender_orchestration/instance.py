@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
-from ruamel.yaml import YAML
+import yaml
 
 from laketender.config.model import Config
 from laketender.errors import BlockedError
@@ -34,7 +34,7 @@ def own_instance(config: Config) -> Iterator[dg.DagsterInstance]:
             raise BlockedError(
                 f"Another `laketender up` or `demo` is using {home}. Stop it first.", str(home)
             ) from None
-        YAML().dump(_settings(sum(pools.values())), home / "dagster.yaml")
+        (home / "dagster.yaml").write_text(yaml.safe_dump(_settings(sum(pools.values()))))
         with dg.DagsterInstance.from_config(str(home)) as instance:
             # Dagster keeps the limits of named pools in its database, and takes none from dagster.yaml.
             for pool, size in pools.items():

@@ -34,7 +34,7 @@ def settle_last_run(instance: dg.DagsterInstance, store: StateStore, stage: Stag
     """Its id. A run that was killed could not record its failure, so that is done for it."""
     for run in instance.get_runs(dg.RunsFilter(job_name=JOB_OF[stage].name, tags={TABLE_TAG: table}), limit=1):
         if run.is_failure_or_canceled:
-            failure = Failed(f"Dagster run {run.run_id} was killed or terminated.")
+            failure = Failed(f"Dagster run {run.run_id} was killed or terminated, or could not start.")
             history.record(store, table, stage, failure, time.time(), run.run_id)
         return run.run_id
     return None

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from laketender.errors import BlockedError, UsageError
 from laketender_orchestration.definitions import laketender_definitions
@@ -25,7 +25,7 @@ UPSTREAM = {
 def test_the_workspace_loads_with_no_config_and_writes_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("LAKETENDER_CONFIG", raising=False)
-    (location,) = YAML().load(ROOT / "workspace.yaml")["load_from"]
+    (location,) = yaml.safe_load((ROOT / "workspace.yaml").read_text())["load_from"]
 
     defs = runpy.run_module(location["python_module"]["module_name"])["defs"]
 
@@ -100,6 +100,6 @@ def test_the_instance_has_its_pools_no_telemetry_and_one_owner(lake):
 
 
 def test_compose_publishes_on_loopback_only_and_holds_no_secret():
-    for service in YAML().load(ROOT / "docker-compose.yml")["services"].values():
+    for service in yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"].values():
         assert all(port.startswith("127.0.0.1:") for port in service["ports"])
         assert not any("=" in variable for variable in service.get("environment", ()))

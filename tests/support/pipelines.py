@@ -7,7 +7,7 @@ from functools import cached_property
 import dagster as dg
 import psutil
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from laketender.config.loading import load_config
 from laketender.query.snapshot import snapshot
@@ -36,7 +36,7 @@ class Lake:
 
     def configure(self, name, **settings):
         self.document["tables"].setdefault(name, {}).update(settings)
-        YAML().dump(self.document, self.file)
+        self.file.write_text(yaml.safe_dump(self.document, sort_keys=False))
 
     @property
     def config(self):

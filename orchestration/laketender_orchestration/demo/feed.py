@@ -23,6 +23,8 @@ defaults:
   compaction:
     log_to_base_ratio: 0.4
     delta_commits: 1000  # so high that the ratio always comes first
+  metadata_compaction:
+    delta_commits: 25
   cleaning:
     trigger_commits: 10
 tables:

@@ -33,11 +33,14 @@ _WROTE = f"+{CHANGES:,} status changes"
 def play_live(folder: Path, ui: Address, as_json: bool) -> None:
     config = prepare(folder)
     screen = _opening(config, as_json)
+    # The table comes first, since the sensors would report a missing one as broken.
+    feed = Feed(config)
+    screen.say("Starting Dagster...")
     with until_stopped(), deployed(config, ui, _LOCATION) as deployment, StateStore(config.state_url) as store:
-        feed, runs, records = Feed(config), _newest_runs(deployment.instance), store.runs(TABLE)
+        runs, records = _newest_runs(deployment.instance), store.runs(TABLE)
         if as_json:
             print(json.dumps({"url": str(ui), "folder": str(folder.absolute())}), flush=True)
-        screen.say(f"The pipelines: {ui}/asset-groups\nThe ratio: {ui}/assets/hudi_table?view=plots", "bold")
+        screen.say(f"The pipelines: {ui}/asset-groups\nThe latest compaction: {ui}/assets/compaction", "bold")
         screen.say("Ctrl-C stops the demo.\n")
         while True:
             began = time.monotonic()
