@@ -125,6 +125,22 @@ def test_a_pending_write_is_named_when_it_holds_files_back(tmp_path, policy):
     assert isinstance(clean(sketch.table, policy), Done)
 
 
+@pytest.mark.parametrize("policy", [KEEP_2, versions(1)])
+@pytest.mark.parametrize("service", ["compaction", "clustering"])
+def test_a_write_keeps_the_slices_that_were_current_when_it_began(tmp_path, policy, service):
+    sketch = Sketch(tmp_path)
+    first, _ = sketch.writes(2, "p/a", "q/b")
+    slow = sketch.plan_compaction("p/a") if service == "compaction" else sketch.plan_clustering("p/a", "p/c")
+    sketch.writes(4, "q/b")
+    write = sketch.begin("q/b")
+    sketch.complete(slow)
+    assert f"2 files are kept for the pending deltacommit {write}" in clean(sketch.table, policy).message
+    sketch.complete(write)
+    sketch.begin("q/b")
+    assert clean(sketch.table, policy).figures["files_deleted"] == 2
+    assert first not in sketch.bases("p/a")
+
+
 def test_a_slice_stays_while_its_successor_has_lost_its_base_file(tmp_path):
     sketch = Sketch(tmp_path, 6)
     first, _ = sketch.writes(2, "p/a")

@@ -8,10 +8,12 @@ from laketender.cleaning.policy import CleanPolicy, Keep
 from laketender.cleaning.service import clean
 from laketender.compaction.service import compact
 from laketender.outcome import Blocked, Done, NothingDue
+from laketender.retention.obsolete import files_of, superseded_slices
 from laketender.settings import Run
 from laketender.table.clean_records import last_clean
 from laketender.table.instant import Action, State
 from laketender.table.table import Table
+from laketender.table.timeline import WRITES
 from laketender.transaction.rollback import roll_back
 from tests.support.hudi_services import hudi_cleans
 from tests.support.sketches import SETTINGS, RandomHistory, Sketch, data_files
@@ -29,9 +31,13 @@ def assert_twins_agree(hudi, path, policy):
     """Hudi cleans a copy, and we the table. Returns how many files went."""
     twin, before = shutil.copytree(path, path.with_name("twin")), data_files(path)
     hudi_cleans(hudi, twin, policy)
-    outcome = clean(Table.open(path, SETTINGS), policy)
+    table = Table.open(path, SETTINGS)
+    # The one documented case that these histories reach: Hudi deletes slices under a write that may be reading them.
+    in_use = (one for one in superseded_slices(table.view()) if one.holder and one.holder.action in WRITES)
+    kept_for_writes = {file.path for file in files_of(in_use)}
+    outcome = clean(table, policy)
     assert isinstance(outcome, Done | NothingDue | Blocked)
-    assert before - data_files(path) == before - data_files(twin)
+    assert before - data_files(path) == before - data_files(twin) - kept_for_writes
     shutil.rmtree(twin)
     return len(before - data_files(path))
 

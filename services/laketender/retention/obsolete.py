@@ -1,13 +1,13 @@
 """Which file slices have been superseded, by which commit, and what still holds them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from laketender.storage.store import join
 from laketender.table.files import DataFile, FileGroup, FileSlice
 from laketender.table.instant import Action, Instant
 from laketender.table.savepoint_metadata import read_savepoint
-from laketender.table.timeline import Timeline
+from laketender.table.timeline import WRITES, Timeline
 from laketender.table.view import TableView
 
 _REWRITES = (Action.COMPACTION, Action.CLUSTERING, Action.REPLACE_COMMIT)
@@ -24,7 +24,7 @@ class Superseded:
     newer_versions: int | None
     """None where the whole group was replaced."""
     holder: Instant | None
-    """The savepoint or the pending plan that needs it."""
+    """The savepoint, pending plan or pending write that needs it."""
 
     @property
     def is_replaced(self) -> bool:
@@ -40,6 +40,10 @@ def superseded_slices(view: TableView) -> list[Superseded]:
     holders = named_files(view.timeline)
     savepoints = [one for one in view.timeline if one.action is Action.SAVEPOINT]
     found = [one for group in view.groups.values() for one in _superseded(view.timeline, group, holders, savepoints)]
+    if write := min(view.timeline.pending(*WRITES), key=lambda one: one.began, default=None):
+        # It reads the slices that were current when it began. An object store gives file times in whole seconds.
+        began = write.began - (0 if view.timeline.storage.is_local else 1)
+        found = [replace(one, holder=write) if not one.holder and began <= one.since else one for one in found]
     return sorted(found, key=lambda one: one.by)
 
 
