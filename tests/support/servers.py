@@ -75,6 +75,8 @@ class Bucket:
             "fs.s3a.secret.key": SECRET,
             "fs.s3a.path.style.access": "true",
             "fs.s3a.connection.ssl.enabled": "false",
+            # Hudi 1.2.0 uses up the default pool of 96 within a dozen commits, and then hangs.
+            "fs.s3a.connection.maximum": "20000",
             "fs.s3a.aws.credentials.provider": "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
         }
 
