@@ -45,6 +45,8 @@ def test_duplicates_fill_each_others_gaps_where_the_table_says_so(tmp_path):
     t = build(tmp_path, properties={"hoodie.table.partial.update.mode": "IGNORE_DEFAULTS"})
     upsert(t.table, rows([1, 1, 2], ts=[9, 5, 1], note=[None, "old", None], value=[9, 5, 1]))
     assert [(row["value"], row["note"]) for row in plain(read(t.table))] == [(9, "old"), (1, None)]
+    upsert(t.table, rows([2, 2], ts=[3, 2], _hoodie_is_deleted=[True, False]))
+    assert len(read(t.table)) == 1
 
 
 @pytest.mark.parametrize("indexes", [(), INDEXED])
@@ -93,6 +95,13 @@ def test_rows_that_mark_themselves_as_deleted_are_deletes(tmp_path):
     figures = upsert(t.table, rows([0, 1, 2], ts=2, _hoodie_is_deleted=[True, False, True])).figures
     assert (figures["inserts"], figures["updates"], figures["deletes"]) == (0, 1, 1)
     assert upsert(t.table, rows([0], ts=3)).figures["inserts"] == 1
+    assert "_hoodie_is_deleted" not in read(t.table).column_names
+
+
+def test_a_merge_is_refused_where_a_column_marks_deletes(tmp_path):
+    given = rows([0], _hoodie_is_deleted=False)
+    table = create_table(tmp_path, given.schema, TableSpec("id", "ts"), NO_LOCK)
+    assert "as _hoodie_is_deleted does" in merge(table, given).message
 
 
 @pytest.mark.parametrize("cow", [False, True])

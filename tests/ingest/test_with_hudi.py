@@ -116,7 +116,7 @@ def test_hudi_finds_our_composite_keys_in_their_buckets_and_escaped_partitions(h
                 "price": pa.array([Decimal("1.50")] * 5, pa.decimal128(6, 2)),
                 "at": pa.array([datetime(2024, 1, 2, 3, 4, 5, tzinfo=UTC)] * 5),
                 "ts": [ts] * 5,
-                "local": pa.array([1] * 5, pa.timestamp("us", None if hudi.table_version > 6 or ts != 2 else "UTC")),
+                "local": pa.array([1] * 5, pa.timestamp("us", None if hudi.table_version > 8 or ts != 2 else "UTC")),
                 "place": ["a/b", "50% é", None, "", "k=v"],
                 "day": [date(2024, 1, 2)] * 5,
             }

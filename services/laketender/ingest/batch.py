@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 
 from laketender.errors import UsageError
 from laketender.formats.avro.defaults import default_array
+from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema
-from laketender.ingest.columns import conform, named_as, with_zoned_timestamps
+from laketender.ingest.columns import cast_column, conform, named_as, with_zoned_timestamps
 from laketender.ingest.grouping import latest, oldest_first
 from laketender.ingest.keys import KeyGenerator, given_values, has_field, is_usable_path
 from laketender.ingest.policy import Operation, WritePolicy
@@ -43,6 +44,11 @@ def typed_rows(table: Table, schema: Schema, rows: pa.Table, policy: WritePolicy
     )
     if lacking := [name for name in needed if not has_field(rows, name)]:
         raise UsageError(f"To {policy.operation}, the rows need the column {lacking[0]}, which they lack.")
+    if IS_DELETED in rows.column_names and IS_DELETED not in schema.names:
+        # As a column of the table, it would keep Hudi from reading any partial update.
+        marks = cast_column(whole(rows[IS_DELETED]), Schema("boolean"), IS_DELETED)
+        grown, rows = typed_rows(table, schema, rows.drop_columns([IS_DELETED]), policy)
+        return grown, rows.append_column(IS_DELETED, marks)
     grown, rows = conform(schema, rows, fixed=identifying)
     if grown != schema and not table.dialect.has_local_timestamps and with_zoned_timestamps(schema) == schema:
         grown, rows = conform(with_zoned_timestamps(grown), rows)
@@ -108,14 +114,15 @@ def keyed_rows(target: Target, rows: pa.Table, operation: Operation) -> pa.Table
     if len(winners) == count or rules.fill is Fill.NONE or not operation.takes_whole_rows:
         return winners
     filled = keyed_rows(target, _folded(target, rows, identity, ordering), operation)
-    return pa.concat_tables([filled, winners.filter(winners[IS_DELETE])], promote_options="default")
+    deletes = winners.filter(winners[IS_DELETE])
+    return latest(pa.concat_tables([filled, deletes], promote_options="default"), identity, ())
 
 
 def _folded(target: Target, rows: pa.Table, identity: list[str], ordering: list[str]) -> pa.Table:
     """Where the table's rules fill a winner's gaps from the loser, duplicates have to meet under those rules."""
     rows = rows.take(oldest_first(rows, ordering))
-    changes = Changes(pc.binary_join_element_wise(*(rows[name] for name in identity), "\0"), rows)
     nowhere, names = FileSlice("", "", "", None, ()), target.schema.names
+    changes = Changes(pc.binary_join_element_wise(*(rows[name] for name in identity), "\0"), rows.select(list(names)))
     folded = target.merger.open(nowhere, names, changes=[changes]).batches()
     return pa.concat_tables([*folded] or [rows.select(list(names))[:0]])
 

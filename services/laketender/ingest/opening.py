@@ -16,6 +16,7 @@ from laketender.ingest.sources.files import FileSource
 from laketender.ingest.sources.kafka import KafkaSource
 from laketender.ingest.sources.piece import Source
 from laketender.ingest.sources.sql import SqlSource
+from laketender.merge.fields import IS_DELETED
 from laketender.settings import Run
 from laketender.storage.store import Storage
 from laketender.table.instant import Action
@@ -69,7 +70,7 @@ def make_table(
 ) -> Table | None:
     """A dry run only checks that it could."""
     # A later file may have gaps where the first one declared that it had none.
-    columns = pa.schema([column.with_nullable(True) for column in rows.schema])
+    columns = pa.schema([column.with_nullable(True) for column in rows.schema if column.name != IS_DELETED])
     spec = replace(_spec(policy), expected_keys=max(policy.expected_keys, len(rows)))
     new_properties(storage, columns, spec)
     return None if run.dry_run else create_table(storage.uri, columns, spec, settings)

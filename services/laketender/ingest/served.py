@@ -7,16 +7,18 @@ import pyarrow as pa
 from laketender.errors import RefusedError
 from laketender.formats.avro.schema import Schema
 from laketender.ingest.policy import Operation
+from laketender.merge.fields import OPERATION, marker_columns
+from laketender.merge.rules import merge_rules
 from laketender.table.table import Table
 
 
 def check_writable(table: Table, schema: Schema, operation: Operation) -> None:
     if table.properties.drops_partition_columns:
         feature = "leaves partition columns out of its files"
-    elif "_hoodie_operation" in schema.names:
+    elif OPERATION in schema.names:
         feature = "holds Flink's changelog rows"
     else:
-        return _check_merge(table) if operation is Operation.MERGE else None
+        return _check_merge(table, schema) if operation is Operation.MERGE else None
     raise RefusedError(f"The table {feature}, which Laketender's writer does not serve. Write with Hudi.", feature)
 
 
@@ -31,11 +33,13 @@ def check_deletes_can_be_logged(table: Table, ordering: Sequence[pa.DataType]) -
         )
 
 
-def _check_merge(table: Table) -> None:
+def _check_merge(table: Table, schema: Schema) -> None:
     properties = table.properties
     mode = properties.get("hoodie.record.merge.mode").upper()
     if not table.layout.has_partial_blocks:
         reason = f"table version {table.layout.version} has no partial updates"
+    elif properties.is_merge_on_read and (marks := marker_columns(merge_rules(table)).intersection(schema.names)):
+        reason = f"Hudi cannot read partial updates to a table that marks deletes in a column, as {min(marks)} does"
     elif mode == "CUSTOM" or properties.get("hoodie.table.partial.update.mode", "NONE").upper() != "NONE":
         reason = "Hudi does not apply this table's payload rules to partial updates"
     elif (

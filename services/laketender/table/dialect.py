@@ -49,6 +49,7 @@ _1_0 = Dialect(
     "1.0",
     newest_table_version=8,
     plans_conflict_with_writes=True,
+    has_local_timestamps=False,
     ranks_deletes_for_payloads=True,
     forgets_unordered_deletes=False,
     ranks_deletes_beside_partials=False,
