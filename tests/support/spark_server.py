@@ -16,6 +16,8 @@ import traceback
 from multiprocessing.connection import Listener
 from pathlib import Path
 
+from tests.support.hudi import RELEASES
+
 # Small tables spend their time in start-up, so tests trade peak speed for less compiling. Benchmarks do not.
 SMALL_TABLES = {
     "spark.driver.memory": "3g",
@@ -40,6 +42,14 @@ def jar(coordinates):
     return path
 
 
+def bundle_of(release):
+    return jar(f"org.apache.hudi:hudi-spark3.5-bundle_2.12:{release}")
+
+
+def fetch_jars():
+    return [*map(bundle_of, RELEASES), *map(jar, S3_JARS)]
+
+
 def start_spark(release, scratch, conf=None, extra_jars=()):
     from pyspark.sql import SparkSession  # An extra, which the suite without Java does not have.
 
@@ -52,9 +62,8 @@ def start_spark(release, scratch, conf=None, extra_jars=()):
         PYSPARK_PYTHON=sys.executable,
         TZ="UTC",
     )
-    bundle = jar(f"org.apache.hudi:hudi-spark3.5-bundle_2.12:{release}")
     settings = {
-        "spark.driver.extraClassPath": ":".join(map(str, (bundle, *extra_jars))),
+        "spark.driver.extraClassPath": ":".join(map(str, (bundle_of(release), *extra_jars))),
         "spark.driver.memory": "6g",
         "spark.driver.extraJavaOptions": "-Djol.skipDynamicAttach=true -Djol.skipHotspotSAAttach=true",
         "spark.driver.host": "127.0.0.1",
