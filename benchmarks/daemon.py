@@ -44,7 +44,7 @@ def main():
     parser.add_argument("cache", type=Path, help="the folder that holds the flagship table `partial`")
     source = parser.parse_args().cache / "partial"
     if not (source / ".hoodie").is_dir():
-        parser.error(f"{source} is no Hudi table; benchmarks/flagship.py makes it")
+        parser.error(f"{source} is no Hudi table; `python -m benchmarks.against_hudi` makes it")
     with tempfile.TemporaryDirectory(prefix="daemon-") as folder:
         shutil.copytree(source, f"{folder}/orders")
         Path(folder, "laketender.yaml").write_text(CONFIG)

@@ -55,7 +55,7 @@ def _sensor(fleet: Fleet, trigger: Trigger, interval_seconds: int) -> dg.SensorD
 
 
 def _probe(trigger: Trigger, config: Config, store: StateStore, instance: dg.DagsterInstance) -> dict[str, Outcome]:
-    """A table with nothing due costs no request to its store until the health sensor sees it change."""
+    """A table that is blocked, or has nothing due, costs no request to its store until the health sensor sees it change."""
     stage, now = trigger.stage, time.time()
     probes, sightings, back_offs = store.probes(stage.name), store.probes(HEALTH), store.back_offs()
     marks = {table: seen.mark for table, seen in sightings.items() if now - seen.at < RECHECK_SECONDS}
@@ -72,11 +72,16 @@ def _probe(trigger: Trigger, config: Config, store: StateStore, instance: dg.Dag
         {table: probe.at for table, probe in probes.items()},
         lambda table: trigger.rule(stage, config.tables[table], instance),
     )
-    idle = {table for table, one in found.items() if isinstance(one, NothingDue) and not isinstance(one, NotYet)}
+    idle = {table for table, one in found.items() if _stays_so(one)}
     store.save_probes(stage.name, {table: marks.get(table, "") if table in idle else "" for table in found})
     for table in (table for table in idle if (table, stage.name) in back_offs):
         store.clear_back_off(table, stage.name)
     return found
+
+
+def _stays_so(outcome: Outcome) -> bool:
+    """Until the table changes or `RECHECK_SECONDS` have passed."""
+    return isinstance(outcome, NothingDue | Blocked) and not isinstance(outcome, NotYet)
 
 
 def _requests(

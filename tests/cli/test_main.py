@@ -80,3 +80,9 @@ def test_a_misspelt_command_and_a_bad_file_are_status_2(here):
 @pytest.mark.parametrize("name", PAGES)
 def test_the_reference_pages_are_current(name):
     assert (DOCS / name).read_text() == PAGES[name](), "run `python -m tests.support.reference`"
+
+
+@pytest.mark.usefixtures("here")
+def test_a_password_in_a_path_is_refused_and_not_repeated():
+    refused = run("status s3://key:hunter2@bucket/t --json", status=2)
+    assert "hunter2" not in refused.out + refused.err

@@ -85,6 +85,7 @@ def test_a_dry_run_writes_nothing_and_needs_no_lock(tmp_path):
     assert (outcome.message, stored(tmp_path)) == (f"Would execute {plan}, over 2 file groups.", before)
     with pytest.raises(UsageError, match="No lock is set"):
         compact(built.open(lock=None))
+    assert "no other is made" in schedule(built.table, run=replace(BY_HAND, instant=plan.time)).message
     with pytest.raises(UsageError, match="no compaction 123"):
         execute(built.table, run=Run(instant="123"))
 

@@ -1,4 +1,4 @@
-"""A compaction run with a batch for each file group. As a script, it is killed outright during the third."""
+"""A compaction run with a batch for each file group. As a script, it signals itself during the third."""
 
 import os
 import signal
@@ -18,14 +18,16 @@ def execute(instance, **options):
     return dg.execute_job(dg.reconstructable(job), instance, tags={"dagster/partition": "orders"}, **options)
 
 
-def main():
+def main(signal_number):
     real, results = execution.compact_file_group, []
 
     def third_dies(*arguments, **options):
         results.append(real(*arguments, **options))
         if len(results) == 3:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal_number)
         return results[-1]
 
     compaction.BATCH_GROUPS, execution.compact_file_group = 1, third_dies
+    # As in a run's own process, where Dagster terminates a run by this interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     execute(dg.DagsterInstance.get())

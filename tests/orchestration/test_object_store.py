@@ -20,8 +20,12 @@ def move_to_minio(lake, table, bucket, proxy):
     lake.configure("orders", path=bucket.upload(table.path), storage_options=options, lock="none", timezone="UTC")
 
 
-def test_an_idle_tick_of_every_sensor_costs_one_listing_and_the_properties(lake, bucket, proxy):
-    table = lake.table(updates=0, built={"indexes": ("files", "record_index")}, clustering={"enabled": True})
+@pytest.mark.parametrize("blocked", [False, True])
+def test_an_idle_tick_of_every_sensor_costs_one_listing_and_the_properties(lake, bucket, proxy, blocked):
+    built = {"indexes": ("files", "record_index"), "version": 6 if blocked else 9}
+    table = lake.table(updates=int(blocked), built=built, clustering={"enabled": True})
+    if blocked:
+        table.leave_pending([0])
     move_to_minio(lake, table, bucket, proxy)
     sensors = ["table_health", *(trigger.name for trigger in TRIGGERS)]
     assert not any(map(lake.due, sensors))

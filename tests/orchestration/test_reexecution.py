@@ -17,7 +17,8 @@ from tests.support.pipelines import assert_rows_hold, compactions, failure, show
 
 
 @pytest.mark.slow
-def test_reexecuting_a_killed_run_from_its_failure_commits_nothing_wrong(lake, monkeypatch):
+@pytest.mark.parametrize("ended_by", [signal.SIGKILL, signal.SIGINT], ids=["killed", "terminated"])
+def test_reexecuting_a_run_from_its_failure_commits_nothing_wrong(lake, monkeypatch, ended_by):
     table = lake.table(built={"partitions": ("a", "b", "c", "d"), "indexes": ("files", "record_index")})
     schedule(table.table, run=Run(by_hand=True))
     monkeypatch.setenv("LAKETENDER_CONFIG", str(lake.file))
@@ -26,14 +27,19 @@ def test_reexecuting_a_killed_run_from_its_failure_commits_nothing_wrong(lake, m
 
     with own_instance(lake.config) as lake.instance:
         lake.instance.add_dynamic_partitions("laketender_tables", ["orders"])
-        script = [sys.executable, "-c", "from tests.orchestration.killed_run import main; main()"]
-        assert subprocess.run(script, cwd=Path(__file__).parents[2], check=False).returncode == -signal.SIGKILL
+        script = [sys.executable, "-c", f"from tests.orchestration.killed_run import main; main({int(ended_by)})"]
+        status = subprocess.run(script, cwd=Path(__file__).parents[2], check=False).returncode
         (killed,) = lake.instance.get_runs()
-        lake.instance.report_run_failed(killed)
+        if ended_by == signal.SIGKILL:
+            assert status == -signal.SIGKILL
+            lake.instance.report_run_failed(killed)
+        else:
+            assert (killed.is_finished, killed.is_success) == (True, False)
 
         options = dg.ReexecutionOptions.from_failure(killed.run_id, lake.instance)
         with killed_run.execute(lake.instance, reexecution_options=options) as again:
-            assert "of its 4 file groups have no result" in failure(again)
+            # A terminated run has given up its claim, which the steps that are executed again still carry.
+            assert ("have no result" if ended_by == signal.SIGKILL else "no longer ours") in failure(again)
         assert compactions(table) == [False]
         assert_rows_hold(table)
 

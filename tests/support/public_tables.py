@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.servers import need
+
 FOLDER = Path(__file__).parents[3] / "shared" / "hudi-tables"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.zip"))
 
@@ -14,8 +16,7 @@ NAMES = sorted(path.stem for path in FOLDER.glob("*.zip"))
 def unzip(name, destination):
     """The table's path, with the files' times as the archive has them."""
     archive = FOLDER / f"{name}.zip"
-    if not archive.exists():
-        pytest.skip("the public tables are not in ../shared/hudi-tables")
+    need(archive.exists(), "the public tables in ../shared/hudi-tables")
     with zipfile.ZipFile(archive) as files:
         for member in files.infolist():
             if not member.filename.startswith("__MACOSX"):

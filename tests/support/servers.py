@@ -28,7 +28,7 @@ def free_port():
 
 def need(found, what):
     if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}; `.ci/run` installs it")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this test needs {what}; see docs/architecture.md")
 
 
 @contextmanager

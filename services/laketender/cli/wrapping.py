@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import re
 from collections.abc import Callable
 from copy import copy
 from enum import EnumType
@@ -71,6 +72,7 @@ def _report(error: BaseException, table: str | None, as_json: bool) -> int:
         status, message = INTERRUPTED_STATUS, "Interrupted. Nothing is lost: run the command again to finish."
     elif not isinstance(error, LaketenderError):
         message = f"Unexpected {type(error).__name__}: {error}. Set {DEBUG_VARIABLE}=1 to see where it arose."
+    table = table and re.sub(r"://[^/]*:.*@", "://", table)
     if as_json:
         blocker = error.blocker if isinstance(error, BlockedError) else None
         print_json({"table": table, "outcome": outcome, "message": message, "blocker": blocker})

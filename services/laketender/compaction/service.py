@@ -21,6 +21,8 @@ def schedule(table: Table, policy: CompactionPolicy = DEFAULT_POLICY, run: Run =
     """Publish a plan if one is due."""
     if not table.properties.is_merge_on_read:
         return _COPY_ON_WRITE
+    if run.instant:
+        return NothingDue(f"Only the plan {run.instant} was asked for, so no other is made.")
     return outcome_of(lambda: schedule_plan(table, policy, run))
 
 

@@ -26,8 +26,10 @@ class ServiceConfig:
     sensor: bool = setting(True, "Whether its trigger starts it. If not, it runs by `schedule` and by hand only.")
     schedule: str | None = setting(None, "A cron expression, in UTC, for runs besides those that its trigger starts.")
     pool_size: int = setting(2, "How many runs of the service go on at once, over all tables. Only under `defaults`.")
-    threads: int = setting(DEFAULT_RUN.threads, "Threads of one run; by default one for each core, up to 8.")
-    memory_mb: int = setting(DEFAULT_RUN.memory_mb, "The memory that one run plans to stay under.")
+    threads: int = setting(
+        DEFAULT_RUN.threads, "Threads of one command or Dagster step; by default one for each core, up to 8."
+    )
+    memory_mb: int = setting(DEFAULT_RUN.memory_mb, "The memory that one command or Dagster step plans to stay under.")
     timeout_minutes: float = setting(360.0, "How long one step of a Dagster run may take before it is ended.")
 
     def __post_init__(self) -> None:

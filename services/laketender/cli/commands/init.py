@@ -49,7 +49,7 @@ def init(
     if not search.tables:
         raise UsageError(f"No Hudi table was found in {uri}, down to {MAX_DEPTH} folders below it.")
     paths = {table.name: table.uri for table in search.tables}
-    racing = {table.name for table in search.tables if lock not in (None, Provider.NONE) and _races(table, writer)}
+    racing = {table.name for table in search.tables if lock is not Provider.NONE and _races(table, writer)}
     text = starter_config(paths, racing, lock, writer, timezone, observe_only)
     if not dry_run:
         with saving(file) as draft:
