@@ -2,8 +2,8 @@ import os
 
 pytest_plugins = [
     "tests.support.command_line",
-    "tests.support.public_tables",
     "tests.support.servers",
+    "tests.support.public_tables",
     "tests.support.postgres",
     "tests.support.spark_fixtures",
 ]

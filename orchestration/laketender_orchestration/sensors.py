@@ -55,7 +55,7 @@ def _sensor(fleet: Fleet, trigger: Trigger, interval_seconds: int) -> dg.SensorD
 
 
 def _probe(trigger: Trigger, config: Config, store: StateStore, instance: dg.DagsterInstance) -> dict[str, Outcome]:
-    """A table that is blocked, or has nothing due, costs no request to its store until the health sensor sees it change."""
+    """An idle or blocked table costs no request to its store until the health sensor sees it change."""
     stage, now = trigger.stage, time.time()
     probes, sightings, back_offs = store.probes(stage.name), store.probes(HEALTH), store.back_offs()
     marks = {table: seen.mark for table, seen in sightings.items() if now - seen.at < RECHECK_SECONDS}
