@@ -10,8 +10,12 @@ from laketender.query.snapshot import snapshot
 from laketender.recovery.service import recover
 from laketender.savepoints.service import create_savepoint
 from laketender.settings import Run
+from laketender.storage.lease import Owner
+from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.table.instant import Action, State
+from laketender.table.rollback_records import RollbackPlan, encode_rollback_plan
 from laketender.transaction.markers import Mark, write_marker
+from laketender.transaction.transaction import request
 from laketender.verify.service import examine
 from tests.support.history import stored
 from tests.support.tables import build, plain
@@ -122,3 +126,32 @@ def test_stale_leftovers_go_with_the_files_of_a_task_that_outlived_its_rollback(
     assert data_files(t.path) == kept
     assert [file.name for file in storage.list(".hoodie/.heartbeat")] == ["29990101000000000"]
     assert_recovered(t.path, t.expected())
+
+
+@pytest.mark.parametrize("version", [6, 9])
+def test_a_resumed_rollback_also_takes_what_its_plan_missed(tmp_path, version):
+    t = table_with_logs(tmp_path / "t", version)
+    dead = t.leave_pending([0, 8], heartbeat_age=600)
+    with t.table.locked() as timeline:
+        request(t.table, timeline, Action.ROLLBACK, encode_rollback_plan(RollbackPlan(dead, "deltacommit", ())))
+    assert isinstance(recover(t.table), NothingDue)
+
+    assert recover(t.table, run=BY_HAND).figures["rollbacks_finished"] == 1
+    assert_recovered(t.path, t.expected())
+    assert len([file for file in data_files(t.path) if ".log." in file]) == (4 if version == 6 else 2)
+
+
+def test_the_filesystem_lock_of_a_dead_runner_is_removed_and_no_other(tmp_path):
+    t = table_with_logs(tmp_path / "t")
+    table, lock = t.open(lock=LockSettings(Provider.FILESYSTEM)), t.path / ".hoodie/lock"
+    ours = Owner.spanning_processes("laketender elsewhere").encode()
+    for content, seconds in ((b"", 600), (ours, 0)):
+        lock.write_bytes(content)
+        age(lock, seconds=seconds)
+        assert isinstance(recover(table, run=BY_HAND), NothingDue)
+
+    age(lock, seconds=130)
+    assert recover(table, run=Run(dry_run=True)).figures["leftovers_removed"] == 1
+    assert lock.read_bytes() == ours
+    assert recover(table).figures["leftovers_removed"] == 1
+    assert not lock.exists()

@@ -174,3 +174,13 @@ def test_what_stands_in_the_way_is_named_and_nothing_is_written(tmp_path):
     lost = refusal(replace(BY_HAND, take_over=True))
     assert isinstance(lost, Failed)
     assert f"{log.name} is gone" in lost.message
+
+
+def test_a_table_that_was_archived_beyond_its_savepoint_is_not_restored(tmp_path):
+    t, saved, _ = saved_table(tmp_path / "t")
+    archived = t.upsert([1])
+    t.upsert([2])
+    for instant in t.table.timeline().commits[:-1]:
+        if instant.time != saved:
+            t.table.storage.delete_all(file.path for file in instant.files.values())
+    assert restore(t.table, saved).blocker == archived

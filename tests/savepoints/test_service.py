@@ -11,7 +11,7 @@ from laketender.savepoints.service import create_savepoint, delete_savepoint, li
 from laketender.settings import Run
 from tests.support.history import stored
 from tests.support.tables import build, plain
-from tests.support.wrecks import after_each_kill, data_files, opened
+from tests.support.wrecks import after_each_kill, data_files, kill, opened
 
 BY_HAND = Run(by_hand=True, threads=1)
 KEEP_ONE = CleanPolicy(retain_commits=1)
@@ -92,3 +92,14 @@ def test_a_dry_run_writes_nothing_and_a_killed_run_is_finished_by_the_next(tmp_p
         assert isinstance(create_savepoint(opened(path)), Done)
         assert isinstance(create_savepoint(opened(path)), NothingDue)
         assert [one.time for one in list_savepoints(opened(path))] == [saved]
+
+
+def test_a_pending_clean_must_end_first(tmp_path):
+    t = build(tmp_path / "t", cow=True)
+    for _ in range(3):
+        t.upsert([0])
+    assert kill(t.path, lambda table: clean(table, KEEP_ONE, BY_HAND), lambda file: file.endswith(".parquet"))
+    (pending,) = t.table.timeline().pending()
+    assert create_savepoint(t.table, run=Run(dry_run=True)).blocker == pending.time
+    clean(t.table, KEEP_ONE, BY_HAND)
+    assert isinstance(create_savepoint(t.table), Done)

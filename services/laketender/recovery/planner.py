@@ -5,10 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from laketender.outcome import Blocked, NothingDue
-from laketender.recovery.damage import find_damage
+from laketender.recovery.damage import Damage, find_damage
 from laketender.recovery.leftovers import find_leftovers
 from laketender.recovery.policy import RecoveryPolicy
 from laketender.settings import Run
+from laketender.storage.locks.protocol import Provider
 from laketender.table.instant import Action, Instant, State
 from laketender.table.restore_records import restore_plan
 from laketender.table.rollback_records import rollback_targets
@@ -26,6 +27,8 @@ class RecoveryPlan:
     plans: tuple[Instant, ...]
     """Those whose attempt died, oldest first."""
     leftovers: tuple[str, ...]
+    dead_lock: bool
+    """A dead runner of ours has the lock, and the writer cannot tell."""
     blocked: Blocked | None
     """What will still need a person afterwards."""
 
@@ -35,12 +38,9 @@ def plan_recovery(
 ) -> RecoveryPlan | NothingDue | Blocked:
     """A dead clean has nothing to undo, so it counts only if its action is among those to `rerun`."""
     damage = find_damage(timeline, timeline.pending())
-    # Every rollback first asks the pending ones whom they aim at.
-    for found in (one for one in damage if one.instant.action in (Action.ROLLBACK, Action.RESTORE)):
-        return Blocked(found.message, found.instant.time)
-    for restore in timeline.pending(Action.RESTORE):
-        savepoint = restore_plan(timeline, restore).savepoint
-        return Blocked(f"Restore {restore.time} is unfinished. Run `laketender restore` to {savepoint}.", restore.time)
+    dead_lock = _holds_a_dead_runners_lock(table)
+    if halt := _halt(timeline, damage):
+        return RecoveryPlan((), (), (), (), dead_lock, halt) if dead_lock else halt
     grace = 0 if run.by_hand else policy.grace_minutes * 60
     undone = {time for one in timeline.pending(Action.ROLLBACK) for time in rollback_targets(timeline, one)}
     passed_over = undone | {found.instant.time for found in damage}
@@ -53,11 +53,29 @@ def plan_recovery(
         writes=tuple(one for one in reversed(dead) if one.action in WRITES),
         plans=tuple(one for one in dead if one.action not in (Action.ROLLBACK, *WRITES)),
         leftovers=() if run.instant else find_leftovers(table, timeline, grace),
+        dead_lock=dead_lock,
         blocked=next((Blocked(one.message, one.instant.time) for one in damage), _doubt(table, timeline, living, run)),
     )
-    if dead or plan.leftovers:
+    if dead or plan.leftovers or dead_lock:
         return plan
     return plan.blocked or NothingDue(_nothing_to_do(len(living), len(started) - len(living)))
+
+
+def _holds_a_dead_runners_lock(table: Table) -> bool:
+    """The other providers' locks lapse by themselves."""
+    is_file = table.settings.lock is not None and table.settings.lock.provider is Provider.FILESYSTEM
+    holder = table.lock.provider.holder() if is_file else None
+    return holder is not None and holder.is_dead_runner
+
+
+def _halt(timeline: Timeline, damage: list[Damage]) -> Blocked | None:
+    # Every rollback first asks the pending ones whom they aim at.
+    for found in (one for one in damage if one.instant.action in (Action.ROLLBACK, Action.RESTORE)):
+        return Blocked(found.message, found.instant.time)
+    for restore in timeline.pending(Action.RESTORE):
+        savepoint = restore_plan(timeline, restore).savepoint
+        return Blocked(f"Restore {restore.time} is unfinished. Run `laketender restore` to {savepoint}.", restore.time)
+    return None
 
 
 def _has_an_owner(instant: Instant, rerun: Collection[Action]) -> bool:

@@ -37,7 +37,8 @@ def _recover(table: Table, policy: RecoveryPolicy, run: Run, runners: Runners) -
     plan = plan_recovery(table, timeline, policy, run, runners.keys())
     if not isinstance(plan, RecoveryPlan):
         return plan
-    check_served(table, timeline)
+    if plan.rollbacks or plan.writes or plan.plans or plan.leftovers:
+        check_served(table, timeline)
     if run.dry_run:
         return _preview(plan, runners)
     # One instant that cannot be recovered must not keep the others waiting.
@@ -53,6 +54,8 @@ def _recover(table: Table, policy: RecoveryPolicy, run: Run, runners: Runners) -
 
 def _steps(table: Table, plan: RecoveryPlan, run: Run, runners: Runners) -> Iterator[tuple[str, Callable[[], Outcome]]]:
     """Each step with the figure that counts it. A step is made only once those before it have run."""
+    if plan.dead_lock:
+        yield "leftovers_removed", partial(_free_lock, table)
     timeline = table.timeline()
     targets = {time for rollback in plan.rollbacks for time in rollback_targets(timeline, rollback)}
     for rollback in plan.rollbacks:
@@ -69,6 +72,12 @@ def _steps(table: Table, plan: RecoveryPlan, run: Run, runners: Runners) -> Iter
             yield "plans_rerun", partial(runners[freed.action], table, replace(run, instant=freed.time))
 
 
+def _free_lock(table: Table) -> Done:
+    """Taking it is what breaks a dead holder's lock."""
+    with table.lock.hold():
+        return Done("Removed a dead runner's lock.")
+
+
 def _remove(table: Table, time: str) -> Done:
     remove_leftovers(table, time)
     return Done(f"Removed the leftovers of {time}.")
@@ -78,7 +87,13 @@ def _preview(plan: RecoveryPlan, runners: Runners) -> Done:
     freed = [one for one in plan.plans if one.action.writes_data]
     rerun = [one for one in plan.plans if one.action in runners]
     work: list[tuple[Instant, ...] | list[Instant] | tuple[str, ...]]
-    work = [plan.rollbacks, plan.writes, freed, rerun, plan.leftovers]
+    work = [
+        plan.rollbacks,
+        plan.writes,
+        freed,
+        rerun,
+        (*plan.leftovers, *["a dead holder of the lock"] * plan.dead_lock),
+    ]
     verbs = ("finish", "roll back", "undo the dead attempt at", "rerun", "remove the leftovers of")
     story = [f"Would {verb} {', '.join(map(str, items))}." for verb, items in zip(verbs, work, strict=True) if items]
     message = " ".join([*story, plan.blocked.message] if plan.blocked else story)

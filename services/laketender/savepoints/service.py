@@ -61,6 +61,7 @@ def _create(table: Table, time: str | None, run: Run, comment: str) -> Outcome:
     exists = NothingDue(f"Commit {commit.time} has a savepoint already.")
     if _is_saved(listed, commit):
         return exists
+    _check_no_clean_overlaps(listed, listed)
     files = plan_savepoint(load_view(listed), commit, table.dialect)
     figures: dict[str, Figure] = {"files": sum(map(len, files.values()))}
     if run.dry_run:

@@ -50,6 +50,7 @@ def undo_files(timeline: Timeline, time: str, plan: RollbackPlan) -> UndoneFiles
     voided = [path for request in plan.requests for path in _voided(request)]
     if timeline.layout.logs_name_their_commit:
         doomed, voided = doomed + voided, []
+    doomed = list(dict.fromkeys(doomed))
     for path in doomed:
         file = data_file(FileInfo(path, 0, 0))
         if file is None or not is_wholly_of(timeline, file, plan.target, Action(plan.action)):

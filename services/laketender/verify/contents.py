@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import pyarrow as pa
 
+from laketender.errors import DamagedError
 from laketender.formats.avro.schema import Schema
 from laketender.merge.merger import Merger
 from laketender.metadata.bloom_index import filter_key, scan_filters
 from laketender.metadata.column_stats import indexed_columns, ranges_of_files
-from laketender.metadata.definitions import Kind
+from laketender.metadata.definitions import IndexDefinition, Kind
 from laketender.metadata.ranges import Range, union
 from laketender.metadata.reader import IndexReader
 from laketender.settings import MB, Run
+from laketender.storage.store import MissingFileError
 from laketender.table.files import BaseFile, FileSlice
 from laketender.table.meta_columns import FILE_NAME, RECORD_KEY
 from laketender.table.table import Table
@@ -23,6 +26,7 @@ from laketender.verify.report import STORAGE, Findings
 from laketender.verify.slices import SliceFacts, SliceReader, digest
 from laketender.verify.statistics import check_column_stats, check_partition_stats
 
+_BYTES_PER_KEY = 400
 _SLICES_AT_A_TIME = 500
 """Their statistics are held in memory, and fetched in one pass over the index."""
 
@@ -74,15 +78,25 @@ def _slice_reader(
     keyed = [one for one in indexes.definitions.values() if one.kind in KEYED] if indexes else []
     for index in () if key else keyed:
         findings.add(index.name, "not checked", "the files hold no record keys", is_fault=False)
-    # A narrow row takes far less room on storage than its key and location do in memory.
-    size = 8 * sum(one.size for one in view.current_slices)
-    checks = [KeyCheck(index, memory // 12 // len(keyed), size) for index in keyed if key]
+    checks = [
+        KeyCheck(index, memory // 12 // len(keyed), _expected_bytes(indexes, index, view)) for index in keyed if key
+    ]
     ranged: Sequence[pa.Field] = []
     with findings.reading(Kind.COLUMN_STATS):
         ranged = indexed_columns(indexes, schema) if indexes else []
     # A reader makes up these columns' values, so files and rows need not agree on them.
     made_up = {FILE_NAME, *(properties.partition_fields if properties.drops_partition_columns else ())}
     return SliceReader(merger, key, pa.schema([one for one in ranged if one.name not in made_up]), checks)
+
+
+def _expected_bytes(indexes: IndexReader | None, index: IndexDefinition, view: TableView) -> int:
+    """What the keys of both sides will take in memory. The table's size stands in where the index lacks most."""
+    entries = 0
+    # The comparison reports damage.
+    with suppress(DamagedError, MissingFileError):
+        shards = map(indexes.open, indexes.shards(index.name)) if indexes else ()
+        entries = sum(run.count for shard in shards for run in (shard.base, *shard.logs))
+    return max(entries * _BYTES_PER_KEY, sum(one.size for one in view.current_slices))
 
 
 def _read(reader: SliceReader, findings: Findings, file_slice: FileSlice) -> SliceFacts | None:
