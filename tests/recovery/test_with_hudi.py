@@ -11,7 +11,7 @@ from laketender.recovery.service import recover
 from laketender.settings import Run
 from laketender.table.instant import Action, State
 from laketender.transaction.markers import marked_paths
-from tests.support.busy_trips import BEFORE, assert_holds, assert_hudi_writes_on_top, busy_trips, numbers
+from tests.support.busy_trips import BEFORE, assert_holds, assert_hudi_writes_on_top, busy_trips, in_ci_on, numbers
 from tests.support.hudi import WITHOUT_INDEXES, HudiError
 from tests.support.indexed_tables import every_index, indexed_trips, trips
 from tests.support.spark_fixtures import only
@@ -37,6 +37,7 @@ def assert_stays_dead_once_archived(hudi, path, dead):
     assert numbers(rows)[0] == {**BEFORE, "k007": 57, "k030": 80}
 
 
+@in_ci_on("0.15.0")
 def test_hudi_carries_on_from_our_rollback_of_its_dead_write(hudi, made):
     path, dead = with_dead_write(made)
     assert recover(opened(path)).figures["writes_rolled_back"] == 1
@@ -62,7 +63,8 @@ def test_hudi_carries_on_from_our_rollback_of_a_write_that_failed_with_its_marke
     assert_stays_dead_once_archived(hudi, path, dead.time)
 
 
-@pytest.mark.parametrize("last_step", [".rollback.inflight", pytest.param(".rollback", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("last_step", [".rollback.inflight", ".rollback"])
 def test_hudi_finishes_a_rollback_that_we_began(hudi, made, last_step):
     path, dead = with_dead_write(made)
     assert kill(path, recover, lambda file: file.endswith(last_step) and "/metadata/" not in file)

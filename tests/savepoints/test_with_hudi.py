@@ -14,7 +14,7 @@ from laketender.savepoints.service import create_savepoint, list_savepoints
 from laketender.settings import Run
 from laketender.table.instant import Action, State
 from laketender.verify.service import verify
-from tests.support.busy_trips import BEFORE, assert_holds, assert_hudi_writes_on_top, busy_trips, numbers
+from tests.support.busy_trips import BEFORE, assert_holds, assert_hudi_writes_on_top, busy_trips, in_ci_on, numbers
 from tests.support.hudi import THROUGH_INDEXES
 from tests.support.indexed_tables import every_index, trips
 from tests.support.tables import build, plain
@@ -34,6 +34,7 @@ def last_but_one(path):
     return opened(path).timeline().commits[-2].time
 
 
+@in_ci_on("1.0.2")
 def test_hudi_carries_on_from_our_restore_and_its_cleaner_honours_our_savepoint(hudi, made):
     path = busy_trips(made)
     saved = create_savepoint(opened(path), last_but_one(path)).instant
@@ -105,6 +106,7 @@ def test_only_an_index_that_came_after_the_savepoint_is_dropped(hudi, made):
 @pytest.mark.full
 def test_hudi_rebuilds_a_metadata_table_that_did_not_reach_back_to_the_savepoint(hudi, tmp_path):
     t = build(tmp_path / "t", hudi.table_version, cow=True, indexes=("files",))
+    writer = t.hudi_options()
     for number in range(3):
         saved = t.insert([number])
     create_savepoint(t.table)
@@ -114,6 +116,6 @@ def test_hudi_rebuilds_a_metadata_table_that_did_not_reach_back_to_the_savepoint
     archive(t.table, ArchivalPolicy(keep_min=3, keep_max=4), BY_HAND)
     assert restore(t.table, saved).figures["indexes_dropped"] == "files"
 
-    hudi.write(t.path, t.rows([0, 9]), t.hudi_options())
+    hudi.write(t.path, t.rows([0, 9]), writer)
     assert [row["id"] for row in plain(hudi.read(t.path, options=THROUGH_INDEXES))] == ["k000", "k001", "k002", "k009"]
     assert verify(t.open()).figures["indexes"] == 1

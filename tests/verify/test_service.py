@@ -227,6 +227,7 @@ def test_services_that_run_meanwhile_fake_no_fault(tmp_path):
     assert (type(outcome), outcome.figures["rows"]) == (Done, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_public_tables_are_clean(public_table, name):
     outcome = verify(Table.open(public_table(name)))
