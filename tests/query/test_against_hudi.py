@@ -36,10 +36,19 @@ def test_read_optimized_time_travel_and_incremental(hudi, made):
     assert comparable(snapshot(table, read_optimized=True).read_all()) == hudi.rows(path, "read_optimized")
     earlier = hudi.rows(path, options={"as.of.instant": end.time})
     assert comparable(snapshot(table, as_of=end.time).read_all()) == earlier != []
-    # Hudi merges only the span's own files, so it also returns late updates that never became the table's row.
     theirs = hudi.rows(path, "incremental", options={BEGIN: just_after(start), END: position_of(end)})
     ours = comparable(incremental(table, position_of(start), position_of(end)).read_all())
-    assert ours == [row for row in theirs if row in earlier] != []
+    assert ours == theirs
+    assert any(row not in earlier for row in ours), "the history has no late update that lost"
+
+
+def test_an_increment_across_a_compaction(hudi, made):
+    path = made(write_history, History(1))
+    table = Table.open(path, NO_LOCK)
+    start = table.timeline().commits[1]
+    assert isinstance(compact(table, run=Run(by_hand=True)), Done)
+    theirs = hudi.rows(path, "incremental", options={BEGIN: just_after(start)})
+    assert comparable(incremental(table, position_of(start)).read_all()) == theirs != []
 
 
 def test_filters_increments_and_lookups_on_an_indexed_table(hudi, made):

@@ -160,3 +160,23 @@ def test_other_libraries_take_the_stream(tmp_path):
     built.insert(range(4))
     assert len(duckdb.from_arrow(snapshot(built.table)).fetchall()) == 4
     assert polars.DataFrame(snapshot(built.table)).height == 4
+
+
+@pytest.mark.parametrize("version", [6, 9])
+def test_an_increment_shows_a_late_update_that_lost_to_an_earlier_row(tmp_path, version):
+    built = build(tmp_path / "t", version, partitions=())
+    first = position(built, built.insert([1, 2], ts=5))
+    built.upsert([1], ts=4)
+    assert incremental(built.table, first).read_all()["ts"].to_pylist() == [4]
+    assert len(changes(built.table, first).read_all()) == 0
+    assert isinstance(compact(built.table, run=BY_HAND), Done)
+    assert ids(incremental(built.table, first)) == []
+
+
+def test_an_increment_of_partial_updates_has_whole_rows(tmp_path):
+    built = build(tmp_path / "t", partitions=())
+    first = position(built, built.insert([1, 2], note="kept"))
+    built.merge([1], value=2)
+    assert incremental(built.table, first, columns=["value", "note"]).read_all().to_pylist() == [
+        {"value": 2, "note": "kept"}
+    ]
