@@ -83,6 +83,7 @@ METADATA_COMPACTION = Stage(
 ARCHIVAL = Stage("archival", Service.ARCHIVAL, "Moves old instants off the active timeline.", METADATA_COMPACTION)
 CLUSTERING = Stage("clustering", Service.CLUSTERING, "Packs small files together and sorts their rows.")
 RECOVERY = Stage("recovery", Service.RECOVERY, "Rolls back what dead writers and runners left unfinished.")
+INGEST = Stage("ingest", Service.INGEST, "Writes the new records of the table's source, until it is drained.")
 VERIFY = Stage(
     "verify",
     Service.RECOVERY,
@@ -90,5 +91,5 @@ VERIFY = Stage(
     function=lambda table, _, run: verify(table, run),
 )
 
-ASSET_STAGES = (COMPACTION_PLAN, COMPACTION, CLEANING, METADATA_COMPACTION, ARCHIVAL, CLUSTERING, RECOVERY)
+ASSET_STAGES = (COMPACTION_PLAN, COMPACTION, CLEANING, METADATA_COMPACTION, ARCHIVAL, CLUSTERING, RECOVERY, INGEST)
 STAGES = (*ASSET_STAGES, VERIFY)

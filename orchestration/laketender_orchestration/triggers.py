@@ -8,6 +8,7 @@ import dagster as dg
 
 from laketender.compaction.service import execute
 from laketender.config.model import TableConfig
+from laketender.ingest.following import look_for_records
 from laketender.outcome import Done, NothingDue, Outcome
 from laketender.table.instant import Action
 from laketender_assets.claims import abandoned_claim
@@ -17,6 +18,7 @@ from laketender_assets.stages import (
     CLUSTERING,
     COMPACTION,
     COMPACTION_PLAN,
+    INGEST,
     METADATA_COMPACTION,
     RECOVERY,
     Stage,
@@ -44,6 +46,11 @@ def _lag(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outc
     return NothingDue("No compaction is pending.")
 
 
+def _new_records(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outcome:
+    found = look_for_records(entry.open(), entry.service(stage.service).policy)
+    return NotYet(found.message) if isinstance(found, NothingDue) else found
+
+
 @dataclass(frozen=True)
 class Trigger:
     name: str
@@ -64,4 +71,5 @@ TRIGGERS = (
     Trigger("archival_due", ARCHIVAL, "Requests archival when the active timeline is too long."),
     Trigger("clustering_due", CLUSTERING, "Requests clustering when a quiet partition would gain by it."),
     Trigger("recovery_due", RECOVERY, "Requests recovery when an unfinished instant has no live owner."),
+    Trigger("ingest_due", INGEST, "Requests an ingest when the table's source has new records.", _new_records),
 )

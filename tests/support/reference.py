@@ -12,7 +12,7 @@ from laketender.cli.catalog import COMMANDS
 from laketender.cli.main import build_app
 from laketender.cli.options import Job
 from laketender.config.fields import settings_of
-from laketender.config.layers import LOCK, TABLE, section_settings
+from laketender.config.layers import LOCK, TABLE, policy_settings, section_settings
 from laketender.config.model import ServiceConfig
 from laketender.config.services import Service
 from laketender.health.model import Health
@@ -42,7 +42,7 @@ def settings():
     ]
     parts += ["## Every service", _settings(settings_of(ServiceConfig))]
     for service in Service:
-        parts += [f"## `{service}`", _settings(settings_of(service.policy_type))]
+        parts += [f"## `{service}`", _settings(policy_settings(service))]
     return _page("settings.md", parts)
 
 

@@ -18,6 +18,17 @@ from laketender.table.table import TableSettings
 TABLE, LOCK, WRITER, STORAGE = "", "lock", "writer_properties", "storage_options"
 _SECTIONS = (TABLE, LOCK, *Service)
 _PATH = Setting("path", str, False, None, "The table's folder or URI.", ())
+# A Dagster run drains the source once, into a table that exists.
+_NOT_FOR_RUNS = (
+    "continuous",
+    "poll_seconds",
+    "key",
+    "ordering",
+    "partition_by",
+    "table_type",
+    "index",
+    "expected_keys",
+)
 # Hudi has hundreds of keys, many of them alike, so only a slip of a letter or two counts as a misspelling.
 _HOODIE_KEY_LIKENESS = 0.96
 
@@ -38,7 +49,12 @@ def section_settings(section: str) -> Mapping[str, Setting]:
         return {"path": _PATH, **settings_of(TableSettings), **settings_of(TableConfig)}
     if section == LOCK:
         return settings_of(LockSettings)
-    return {**settings_of(ServiceConfig), **settings_of(Service(section).policy_type)}
+    return {**settings_of(ServiceConfig), **policy_settings(Service(section))}
+
+
+def policy_settings(service: Service) -> Mapping[str, Setting]:
+    left_out = _NOT_FOR_RUNS if service is Service.INGEST else ()
+    return {name: one for name, one in settings_of(service.policy_type).items() if name not in left_out}
 
 
 def read_layer(node: Node) -> Layer:

@@ -1,5 +1,6 @@
 """From the file's layers to a `Config`: a table's own settings, over `defaults`, over the built-in ones."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -15,6 +16,7 @@ from laketender.config.model import Config, ServiceConfig, TableConfig, sqlite_u
 from laketender.config.services import Service
 from laketender.config.spelling import closest, plain
 from laketender.errors import UsageError
+from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.table.clock import parse_zone
 from laketender.table.dialect import dialect_of
@@ -38,6 +40,8 @@ def _config(root: Node, default_state_url: str) -> Config:
     defaults = read_layer(parts["defaults"])
     if path := defaults.get(TABLE, {}).get("path"):
         raise path.node.mistake("a path belongs to one table. Move it under `tables`.")
+    if source := defaults.get(Service.INGEST, {}).get("source"):
+        raise source.node.mistake("a source belongs to one table. Move it under `tables`.")
     fleet = _table("", "", defaults, {}, parts["defaults"])
     tables, names_by_path = dict[str, TableConfig](), dict[str, str]()
     for name, node in parts["tables"].entries().items():
@@ -131,7 +135,29 @@ def _service(service: Service, table: TableConfig, defaults: Layer, own: Layer, 
         # What the table says of itself outranks a service that is switched on for the fleet.
         given.pop("enabled", None)
     policy = _build(service.policy_type, given, node)
-    return _build(ServiceConfig, given, node, policy=policy, enabled=table.runs_by_default(service))
+    if service is not Service.INGEST:
+        return _build(ServiceConfig, given, node, policy=policy, enabled=table.runs_by_default(service))
+    config = _build(ServiceConfig, given, node, policy=policy, enabled=not table.observe_only)
+    if policy.source:
+        return replace(config, policy=_anchored(policy, table, node.file.parent))
+    if (enabled := own.get(service, {}).get("enabled")) and enabled.value:
+        raise enabled.node.mistake("ingest is enabled, but has no `source`.")
+    return replace(config, enabled=False)
+
+
+def _anchored(policy: IngestPolicy, table: TableConfig, folder: Path) -> IngestPolicy:
+    """Relative paths start at the file's folder, wherever a run's process starts."""
+
+    def anchor(path: str) -> str:
+        return os.path.abspath(folder / os.path.expanduser(path))
+
+    transform = policy.transform
+    return replace(
+        policy,
+        source=policy.source if ":/" in policy.source else anchor(policy.source),
+        transform=anchor(transform) if transform and ".py:" in transform else transform,
+        reject_file=anchor(policy.reject_file or f"{table.path.rpartition('/')[2]}{REJECTS_SUFFIX}"),
+    )
 
 
 def _merged(defaults: Layer, own: Layer, section: str) -> dict[str, Given]:

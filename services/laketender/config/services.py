@@ -18,6 +18,7 @@ class Service(StrEnum):
     METADATA_COMPACTION = "metadata_compaction"
     ARCHIVAL = "archival"
     RECOVERY = "recovery"
+    INGEST = "ingest"
 
     @property
     def policy_type(self) -> Any:
@@ -25,7 +26,8 @@ class Service(StrEnum):
 
     @property
     def function(self) -> "Callable[[Table, Any, Run], Outcome]":
-        function: Callable[[Table, Any, Run], Outcome] = resolve_name(f"laketender.{self}.service:{_NAMES[self][1]}")
+        module = "streamer" if self is Service.INGEST else "service"
+        function: Callable[[Table, Any, Run], Outcome] = resolve_name(f"laketender.{self}.{module}:{_NAMES[self][1]}")
         return function
 
     @property
@@ -34,8 +36,8 @@ class Service(StrEnum):
 
     @property
     def on_by_default(self) -> bool:
-        """As in Hudi, clustering must be asked for: it rewrites data that needs no mending."""
-        return self is not Service.CLUSTERING
+        """As in Hudi, clustering must be asked for: it rewrites data that needs no mending. Ingest needs a source."""
+        return self not in (Service.CLUSTERING, Service.INGEST)
 
 
 _NAMES = {
@@ -45,4 +47,5 @@ _NAMES = {
     Service.METADATA_COMPACTION: ("MetadataCompactionPolicy", "compact_metadata"),
     Service.ARCHIVAL: ("ArchivalPolicy", "archive"),
     Service.RECOVERY: ("RecoveryPolicy", "recover"),
+    Service.INGEST: ("IngestPolicy", "ingest"),
 }

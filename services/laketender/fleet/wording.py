@@ -64,6 +64,8 @@ def health_lines(health: Health) -> Iterator[tuple[str, str]]:
 def service_lines(entry: TableConfig, standing: Standing) -> Iterator[tuple[str, str]]:
     for service in Service:
         config = entry.service(service)
+        if service is Service.INGEST and not config.policy.source:
+            continue
         state = "off" if not config.enabled else f'on, at "{config.schedule}"' if config.schedule else "on"
         for pause in (one for one in standing.pauses.get(entry.name, ()) if one.covers(entry.name, service)):
             state = f"paused until {moment(pause.until)} ({pause.reason})"

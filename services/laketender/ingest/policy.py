@@ -8,6 +8,8 @@ from enum import StrEnum
 from laketender.errors import UsageError
 from laketender.settings import MB, require_at_least, setting
 
+REJECTS_SUFFIX = ".rejects.jsonl"
+
 
 class Operation(StrEnum):
     UPSERT = "upsert"

@@ -14,11 +14,10 @@ from pathlib import Path
 from laketender.errors import BlockedError, ConflictError, RefusedError, UsageError
 from laketender.ingest.delivery import Checkpoint, Delivery
 from laketender.ingest.opening import make_table, open_source, open_table, prepare_table, roll_back_killed_writes
-from laketender.ingest.policy import IngestPolicy
+from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy
 from laketender.ingest.rejects import keep_rejects
 from laketender.ingest.screening import Screen, Transform
 from laketender.ingest.service import summary, until_unopposed
-from laketender.ingest.sources.files import REJECTS_SUFFIX
 from laketender.ingest.sources.piece import Piece, Reject, Source
 from laketender.ingest.transforms import guarded, load_transform
 from laketender.outcome import Blocked, Done, Failed, NothingDue, Outcome, outcome_of

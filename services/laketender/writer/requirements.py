@@ -73,6 +73,9 @@ def divide(entry: TableConfig, table: Table, engine: Engine = Engine.SPARK) -> D
 
 
 def applies(service: Service, table: Table) -> bool:
+    """Whether it is upkeep that the table needs."""
+    if service is Service.INGEST:
+        return False
     if service is Service.COMPACTION:
         return table.properties.is_merge_on_read
     return service is not Service.METADATA_COMPACTION or bool(table.properties.indexes)

@@ -13,13 +13,12 @@ import pyarrow.parquet as pq
 from charset_normalizer import from_bytes
 
 from laketender.errors import UsageError
-from laketender.ingest.policy import IngestPolicy, Operation
+from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy, Operation
 from laketender.ingest.sources.delimited import read_delimited
 from laketender.ingest.sources.json_records import json_lines, read_json
 from laketender.ingest.sources.piece import Piece, digest, ending_at
 from laketender.storage.store import FileInfo, Storage
 
-REJECTS_SUFFIX = ".rejects.jsonl"
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _JSON = (".jsonl", ".ndjson", ".json")
 _READ = (".parquet", ".pq", ".csv", ".tsv", ".txt", *_JSON)

@@ -1,0 +1,37 @@
+"""Whether a source has anything new, for a sensor to ask at every tick."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from laketender.ingest.delivery import Checkpoint
+from laketender.ingest.opening import open_source
+from laketender.ingest.policy import IngestPolicy
+from laketender.ingest.sources.files import FileSource
+from laketender.ingest.sources.piece import Source
+from laketender.outcome import Blocked, Done, NothingDue, Outcome
+from laketender.table.schema import table_schema
+from laketender.table.table import Table
+
+_GLANCE_ROWS = 1000
+
+
+def look_for_records(table: Table, policy: IngestPolicy) -> Outcome:
+    """`Done` if there are any. Unlike a dry run, it neither transforms them nor looks for their keys."""
+    timeline = table.timeline()
+    schema = table_schema(timeline, table.properties)
+    glance = replace(policy, batch_rows=_GLANCE_ROWS)
+    source = open_source(glance, table.storage, table.settings, schema.names if schema else ())
+    if _is_read_whole(source, policy):
+        return Blocked(
+            "A single file, or a query with no `cursor`, is read whole each time, so no sensor can follow it. "
+            "Name a folder or a cursor, or set `sensor: false` and a `schedule`.",
+            "source",
+        )
+    with closing(source.pieces(Checkpoint.read(timeline, source.position_key).position)) as pieces:
+        if any(len(piece.rows) or piece.rejects for piece in pieces):
+            return Done("The source has new records.")
+    return NothingDue("The source has no new records.")
+
+
+def _is_read_whole(source: Source, policy: IngestPolicy) -> bool:
+    return bool(source.only) if isinstance(source, FileSource) else bool(policy.query and not policy.cursor)
