@@ -4,7 +4,7 @@ from laketender.formats.native.memory import load32, load_byte, store32
 
 
 def kernel(count: int, keys: int, outcomes: int, offers: int, first_partial: int, sources: int) -> int:
-    """A change offers nothing (0), a placeholder (1) or a value (2). From `first_partial` on, placeholders are values."""
+    """A change offers nothing (0), a placeholder (1) or a value (2). From `first_partial` on, 1 counts as 2."""
     for new in range(count):
         slot = sources + 4 * load32(keys + 4 * new)
         old, verdict, offer = load32(slot), load_byte(outcomes + new), load_byte(offers + new)
