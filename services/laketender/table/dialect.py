@@ -61,7 +61,8 @@ _1_2 = Dialect(
     merges_partial_by_commit_time=True,
     names_lone_complex_key=True,
     plans_conflict_with_writes=False,
-    partial_merges_fill_small_files=True, restores_by_completion=True,
+    partial_merges_fill_small_files=True,
+    restores_by_completion=True,
     undoes_indexes_by_completion=True,
 )
 DIALECTS = {
