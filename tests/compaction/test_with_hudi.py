@@ -27,6 +27,7 @@ NON_BLOCKING = {
     **NO_METADATA,
     "hoodie.write.concurrency.mode": "NON_BLOCKING_CONCURRENCY_CONTROL",
     "hoodie.write.lock.provider": Provider.FILESYSTEM.hudi_class,
+    "hoodie.table.type": "MERGE_ON_READ",
     "hoodie.index.type": "BUCKET",
     "hoodie.bucket.index.num.buckets": "1",
 }

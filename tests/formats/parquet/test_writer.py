@@ -113,7 +113,7 @@ def test_parquet_bloom_filters_move_with_their_chunks(tmp_path):
 
     def excluded(column, value):
         probe = "select bloom_filter_excludes from parquet_bloom_probe(?, ?, ?::bigint)"
-        return duckdb.execute(probe, [str(new), column, value]).fetchone()[0]
+        return duckdb.execute(probe, [str(new), column, value]).fetchall()[0][0]
 
     assert (excluded("b", 10), excluded("b", 11), excluded("a", 4000)) == (False, True, False)
 
