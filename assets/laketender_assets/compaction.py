@@ -4,6 +4,7 @@ Dagster's "re-execute from failure" can skip batches that never started and stil
 checks its results against the plan, and finished file groups are stored for the next whole run to keep.
 """
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,13 +18,15 @@ from laketender.compaction import fan_out
 from laketender.compaction.execution import CompactedGroup
 from laketender.compaction.report import combined
 from laketender.compaction.service import pending_plans
+from laketender.metadata_compaction.service import compact_metadata
 from laketender.outcome import Done, NothingDue, Outcome
 from laketender.settings import MB
 from laketender.table.files import GroupKey
+from laketender_assets import history
 from laketender_assets.checks import not_blocked_result, not_blocked_spec
 from laketender_assets.claims import abandoned_claim, label_of
 from laketender_assets.resources import STEP_VALUES
-from laketender_assets.stages import COMPACTION, GROUP, TABLES
+from laketender_assets.stages import COMPACTION, GROUP, METADATA_COMPACTION, TABLES
 from laketender_assets.step import RESOURCES, Cost, Step, step_of
 
 # A step takes a second or two to start, so a batch should hold much more work than that.
@@ -150,6 +153,7 @@ def _finish(step: Step, claim: fan_out.Claim, results: Sequence[CompactedGroup])
     """A sensor comes back for the plans behind this one. For any other run, nothing would."""
     first = fan_out.finish(step.table, claim, results)
     step.store.forget_plan(step.entry.name, claim.time)
+    _compact_metadata_in_the_gap(step)
     if step.run.instant or not step.run.by_hand:
         return first
     rest = step.perform()
@@ -157,3 +161,16 @@ def _finish(step: Step, claim: fan_out.Claim, results: Sequence[CompactedGroup])
     if isinstance(rest, Done):
         return Done(message, rest.instant, combined([{**first.figures, "plans": 1}, rest.figures]))
     return first if isinstance(rest, NothingDue) else replace(rest, message=message)
+
+
+def _compact_metadata_in_the_gap(step: Step) -> None:
+    """On version 6 any pending plan blocks it, and a busy writer plans again before a sensor could start a run."""
+    stage, entry, began = METADATA_COMPACTION, step.entry, time.time()
+    service = entry.service(stage.service)
+    allowed = service.sensor and not stage.why_off(entry) and not stage.pause_of(entry.name, step.store.pauses())
+    if allowed and step.table.layout.suffixes_index_times:
+        outcome = compact_metadata(
+            step.table, service.policy, replace(step.run, instant=None, partitions=None, by_hand=False)
+        )
+        if isinstance(outcome, Done):
+            history.record(step.store, entry.name, stage, outcome, began, step.run_id)

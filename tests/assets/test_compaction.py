@@ -5,6 +5,7 @@ from laketender.compaction import execution, fan_out
 from laketender.compaction.service import pending_plans, schedule
 from laketender.errors import CommitFailedError, StorageError
 from laketender.settings import MB, Run
+from laketender.table.instant import Action
 from laketender_assets import compaction
 from laketender_assets.claims import label_of
 from tests.support.pipelines import assert_rows_hold, compactions, failure, shown
@@ -128,3 +129,15 @@ def test_batches_are_bounded_by_bytes_and_by_count(monkeypatch):
     batches = compaction.batches_of([(name, size * MB) for name, size in sizes.items()])
 
     assert batches == [("huge",), ("c",), ("b", "e", "d"), ("a",)]
+
+
+@pytest.mark.parametrize(("version", "enabled", "follows"), [(6, True, True), (6, False, False), (9, True, False)])
+def test_where_plans_block_metadata_compaction_it_follows_the_commit_at_once(lake, version, enabled, follows):
+    due = {"delta_commits": 1, "enabled": enabled}
+    table = lake.table(built={"version": version, "indexes": ("files",)}, metadata_compaction=due)
+    schedule(table.table, run=Run(by_hand=True))
+
+    assert shown(lake.run("compaction"))["outcome"] == "done"
+
+    assert bool(table.table.metadata_table().timeline().completed(Action.COMPACTION)) is follows
+    assert [run.outcome for run in lake.store.runs("orders", "metadata_compaction")] == ["done"] * follows
