@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from laketender.clustering.service import cluster
 from laketender.compaction.service import compact
 from laketender.outcome import Done
 from laketender.query.cdc import changes
@@ -17,7 +18,7 @@ from tests.support.histories import History, write_history
 from tests.support.hudi import EVENT_TIME_ON_0_15, NO_METADATA, WITHOUT_INDEXES, comparable, table_options
 from tests.support.indexed_tables import indexed_trips
 from tests.support.spark_fixtures import only
-from tests.support.tables import NO_LOCK, rows
+from tests.support.tables import NO_LOCK, build, rows
 
 BEGIN, END = "hoodie.datasource.read.begin.instanttime", "hoodie.datasource.read.end.instanttime"
 
@@ -49,6 +50,20 @@ def test_an_increment_across_a_compaction(hudi, made):
     assert isinstance(compact(table, run=Run(by_hand=True)), Done)
     theirs = hudi.rows(path, "incremental", options={BEGIN: just_after(start)})
     assert comparable(incremental(table, position_of(start)).read_all()) == theirs != []
+
+
+@only("1.2.0")
+def test_an_increment_across_a_clustering(hudi, tmp_path):
+    built = build(tmp_path)
+    built.insert(range(4), ts=5)
+    built.insert([4, 5], ts=5)
+    start = built.table.timeline().commits[-1]
+    built.upsert([0, 1], ts=[9, 1])
+    assert isinstance(cluster(built.table, run=Run(by_hand=True)), Done)
+    built.upsert([2], ts=9)
+    theirs = hudi.rows(tmp_path, "incremental", options={BEGIN: just_after(start)})
+    assert comparable(incremental(built.table, position_of(start)).read_all()) == theirs
+    assert sorted(row["id"] for row in theirs) == ["k000", "k002"]
 
 
 def test_filters_increments_and_lookups_on_an_indexed_table(hudi, made):
