@@ -8,7 +8,7 @@ from laketender.errors import BlockedError, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema
 from laketender.merge.merger import Merger
 from laketender.settings import MB, Run
-from laketender.storage.store import PARALLEL_REQUESTS, FileInfo, join
+from laketender.storage.store import FileInfo, join
 from laketender.table.compaction_plan import CompactionOperation
 from laketender.table.files import FileSlice, GroupKey, data_file
 from laketender.table.instant import Action, Instant
@@ -17,8 +17,6 @@ from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
 from laketender.table.view import TableView, load_view
 
-# Object stores keep file times in whole seconds.
-TIME_GRAIN_SECONDS = 1
 _CHECKED: WeakKeyDictionary[Table, frozenset[tuple[FileSlice, Schema]]] = WeakKeyDictionary()
 """So that a run which plans and then executes reads each log once less. A slice holds its files' sizes and times."""
 
@@ -34,7 +32,7 @@ def check_slices(table: Table, timeline: Timeline, slices: Sequence[FileSlice], 
     """Raise what would stop their compaction. A dry run checks the table's merge rules, and reads no file."""
     merger, checked = merger_for(table, timeline, run), _CHECKED.get(table, frozenset())
     if not run.dry_run:
-        with ThreadPoolExecutor(1 if table.storage.is_local else PARALLEL_REQUESTS) as pool:
+        with ThreadPoolExecutor(table.storage.requests_at_once) as pool:
             list(pool.map(merger.check, [one for one in slices if (one, merger.schema) not in checked]))
         _CHECKED[table] = frozenset((one, merger.schema) for one in slices)
 
@@ -57,7 +55,7 @@ def refuse_beside_racing_write(timeline: Timeline, plan: Instant) -> None:
     """Where logs are named for their slice, a write that missed the plan logs to the slice that it folds."""
     if timeline.layout.logs_name_their_commit:
         return
-    grain = 0 if timeline.storage.is_local else TIME_GRAIN_SECONDS
+    grain = timeline.storage.time_grain_seconds
     for write in timeline.pending(*WRITES):
         if write.time < plan.time or write.began <= plan.began + grain:
             raise BlockedError(

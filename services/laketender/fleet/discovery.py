@@ -9,7 +9,7 @@ from typing import Any
 
 from laketender.config.locations import normal_location
 from laketender.errors import DamagedError, NotATableError, StorageError, UsageError
-from laketender.storage.store import PARALLEL_REQUESTS, Storage
+from laketender.storage.store import Storage
 from laketender.table.properties import TableProperties, read_properties
 
 MAX_DEPTH = 6
@@ -56,7 +56,7 @@ def find_tables(uri: str, storage_options: Mapping[str, Any] | None = None, dept
 
     seen: dict[str, str] = {}
     folders = list(filter(is_new, [""]))
-    with ThreadPoolExecutor(1 if root.is_local else PARALLEL_REQUESTS) as pool:
+    with ThreadPoolExecutor(root.requests_at_once) as pool:
         for _ in range(depth + 1):
             folders = list(filter(is_new, sorted(one for below in pool.map(visit, folders) for one in below)))
     return Search(list(_named(root, found)), sorted(problems))

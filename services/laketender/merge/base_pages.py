@@ -14,7 +14,7 @@ from laketender.formats.parquet import thrift
 from laketender.formats.parquet.chunks import ChunkField, MetaField
 from laketender.formats.parquet.footer import MAGIC, ElementField, FileField, Footer, GroupField
 from laketender.formats.parquet.thrift import I32, I64, STRUCT, Struct
-from laketender.storage.store import PARALLEL_REQUESTS, Storage
+from laketender.storage.store import Storage
 
 _PAGE_OFFSET, _PAGE_SIZE, _FIRST_ROW = 1, 2, 3
 _HEADER_OF_TYPE = {0: 5, 3: 8}
@@ -55,7 +55,7 @@ def excerpts(
         return Excerpt(_closed(body, footer, elements, chunks, int(sizes.sum())), places)
 
     columns = [each for each in _columns(footer) if each[0][0].binary(ElementField.NAME).decode() in names]
-    with ThreadPoolExecutor(1 if storage.is_local else PARALLEL_REQUESTS) as pool:
+    with ThreadPoolExecutor(storage.requests_at_once) as pool:
         return list(pool.map(lambda column: excerpt(*column), columns))
 
 

@@ -17,7 +17,7 @@ from laketender.metadata.folding import in_order
 from laketender.metadata.keys import shard_numbers
 from laketender.metadata.reader import IndexReader, shard_id
 from laketender.metadata.secondary_index import routing_keys
-from laketender.storage.store import PARALLEL_REQUESTS, join
+from laketender.storage.store import join
 from laketender.table.commit_metadata import NO_PREVIOUS_COMMIT, CommitMetadata, WriteStat, encode_commit
 from laketender.table.files import FileSlice, log_name, new_write_token
 from laketender.table.instant import Action, State
@@ -80,7 +80,7 @@ def write_delta_commit(reader: IndexReader, time: str, logs: Sequence[ShardLog])
     # Hudi leaves an index that it created empty unmarked, and its services pass over such a folder.
     for index in sorted({log.index for log in logs}):
         open_partition(storage, index, time)
-    with ThreadPoolExecutor(1 if storage.is_local else PARALLEL_REQUESTS) as pool:
+    with ThreadPoolExecutor(storage.requests_at_once) as pool:
         list(pool.map(storage.create, (stat.path for stat in stats), contents))
     publish_completed(metadata, reader.timeline, time, Action.DELTA_COMMIT, encoded)
 

@@ -15,7 +15,6 @@ from laketender.metadata.file_ranges import footer_ranges, log_ranges, opened_ba
 from laketender.metadata.partition_stats import PartitionRanges
 from laketender.metadata.ranges import Range, union
 from laketender.metadata.reader import IndexReader
-from laketender.storage.store import PARALLEL_REQUESTS
 from laketender.table.commit_metadata import WriteStat
 from laketender.table.view import load_view
 
@@ -50,7 +49,7 @@ def summarize_files(
             return rows_ranges(log_rows[stat.path], columns), []
         return log_ranges(storage, stat.path, columns, time) if len(columns) else {}, []
 
-    with ThreadPoolExecutor(1 if storage.is_local else PARALLEL_REQUESTS) as pool:
+    with ThreadPoolExecutor(storage.requests_at_once) as pool:
         summaries = list(pool.map(summarize, stats))
     ranges = {stat.path: found for stat, (found, _) in zip(stats, summaries, strict=True)}
     partial = [stat for stat in stats if len(ranges[stat.path]) < len(columns) and stat.rows]

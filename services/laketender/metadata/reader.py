@@ -17,7 +17,6 @@ from laketender.metadata.keys import shard_numbers
 from laketender.metadata.payload import first_schema
 from laketender.metadata.shard import NO_RUN, REBUILD, Run, Shard, base_run, logged_runs, not_voided
 from laketender.settings import MB
-from laketender.storage.store import PARALLEL_REQUESTS
 from laketender.table.files import FileSlice, LogFile
 from laketender.table.instant import Action
 from laketender.table.meta_columns import META_COLUMNS
@@ -125,7 +124,7 @@ class IndexReader:
         most_bytes = _LOG_BYTES_HELD // max(len(logs), _LOG_BYTES_HELD // MB)
         # Both are worked out once here, rather than by each thread.
         schema, _ = self.schema, self._data_times
-        with ThreadPoolExecutor(1 if self.metadata.storage.is_local else PARALLEL_REQUESTS) as pool:
+        with ThreadPoolExecutor(self.metadata.storage.requests_at_once) as pool:
             logged = pool.map(lambda log: logged_runs(self.timeline, log, schema, self.counts, most_bytes), logs)
             return not_voided([one for runs in logged for one in runs])
 

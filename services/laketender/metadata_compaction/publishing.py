@@ -11,7 +11,7 @@ from laketender.metadata.reader import IndexReader
 from laketender.metadata_compaction.merging import Merged
 from laketender.metadata_compaction.planner import Plan
 from laketender.metadata_compaction.staging import Staging
-from laketender.storage.store import PARALLEL_REQUESTS, join
+from laketender.storage.store import join
 from laketender.table.commit_metadata import CommitMetadata, WriteStat, encode_commit
 from laketender.table.compaction_plan import CompactionOperation, CompactionPlan, encode_compaction_plan
 from laketender.table.files import BaseFile, GroupKey, base_name, new_write_token
@@ -40,7 +40,7 @@ def publish_compaction(
         open_partition(metadata.storage, index, time)
     results = [merged[one.group] for one in plan.slices]
     stats = tuple(_stat(one, token, time) for one in results)
-    with ThreadPoolExecutor(1 if metadata.storage.is_local else PARALLEL_REQUESTS) as pool:
+    with ThreadPoolExecutor(metadata.storage.requests_at_once) as pool:
         list(pool.map(staging.place, results, (stat.path for stat in stats)))
     commit = CommitMetadata("COMPACT", stats, {"schema": without(reader.schema, META_COLUMNS).text}, compacted=True)
     publish_completed(metadata, reader.timeline, time, Action.COMPACTION, encode_commit(commit, metadata.layout))

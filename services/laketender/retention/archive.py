@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from laketender.retention.archive_log import append_to_log, completed_in
 from laketender.retention.history_writer import append_to_history
-from laketender.storage.store import PARALLEL_REQUESTS
 from laketender.table.archive_log import log_files
 from laketender.table.history import archived_completion_times
 from laketender.table.instant import Instant, State
@@ -25,7 +24,7 @@ def archive_instants(table: Table, timeline: Timeline, instants: Sequence[Instan
         return
     storage = table.storage
     paths = [file.path for one in instants for file in one.files.values() if file.size]
-    with ThreadPoolExecutor(1 if storage.is_local else PARALLEL_REQUESTS) as pool:
+    with ThreadPoolExecutor(storage.requests_at_once) as pool:
         contents = dict(zip(paths, pool.map(storage.read, paths), strict=True))
     table.lock.confirm()
     (append_to_history if table.layout.archive_is_history else append_to_log)(table, instants, contents)

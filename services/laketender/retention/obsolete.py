@@ -42,7 +42,7 @@ def superseded_slices(view: TableView) -> list[Superseded]:
     found = [one for group in view.groups.values() for one in _superseded(view.timeline, group, holders, savepoints)]
     if write := min(view.timeline.pending(*WRITES), key=lambda one: one.began, default=None):
         # It reads the slices that were current when it began. An object store gives file times in whole seconds.
-        began = write.began - (0 if view.timeline.storage.is_local else 1)
+        began = write.began - view.timeline.storage.time_grain_seconds
         found = [replace(one, holder=write) if not one.holder and began <= one.since else one for one in found]
     return sorted(found, key=lambda one: one.by)
 

@@ -74,6 +74,15 @@ class Storage:
         return isinstance(self.filesystem, LocalDisk)
 
     @property
+    def requests_at_once(self) -> int:
+        return 1 if self.is_local else PARALLEL_REQUESTS
+
+    @property
+    def time_grain_seconds(self) -> int:
+        """Object stores keep file times in whole seconds."""
+        return 0 if self.is_local else 1
+
+    @property
     def is_s3(self) -> bool:
         return self.uri.partition("://")[0] in S3_SCHEMES
 
@@ -183,7 +192,7 @@ class Storage:
             with self._request("delete files in", ""):
                 self.filesystem.rm_files([self._full(path) for path in paths])
             return
-        with ThreadPoolExecutor(1 if self.is_local else PARALLEL_REQUESTS) as pool:
+        with ThreadPoolExecutor(self.requests_at_once) as pool:
             for _ in pool.map(self.delete, paths):
                 pass
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from laketender.formats.properties import encode_properties
-from laketender.storage.store import PARALLEL_REQUESTS, FileExistsAlreadyError, FileInfo, Storage, join
+from laketender.storage.store import FileExistsAlreadyError, FileInfo, Storage, join
 
 PARTITION_MARK = ".hoodie_partition_metadata"
 
@@ -14,7 +14,7 @@ def list_partitions(storage: Storage, only: Collection[str] | None = None) -> di
     """Each partition's files. As in Hudi, a folder is a partition if it holds the mark, and has none below it."""
     found: dict[str, Sequence[FileInfo]] = {}
     folders = [""] if only is None else sorted(only)
-    with ThreadPoolExecutor(1 if storage.is_local else PARALLEL_REQUESTS) as pool:
+    with ThreadPoolExecutor(storage.requests_at_once) as pool:
         while folders:
             level, folders = zip(folders, pool.map(storage.list, folders), strict=True), []
             for folder, entries in level:
