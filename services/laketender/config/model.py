@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+from laketender.config.alerts import AlertSettings
 from laketender.config.locations import normal_location
 from laketender.config.services import Service
 from laketender.config.spelling import did_you_mean
@@ -76,6 +77,7 @@ class Config:
     state_url: str = field(repr=False)
     defaults: TableConfig = field(default_factory=lambda: TableConfig("", ""))
     tables: Mapping[str, TableConfig] = field(default_factory=dict)
+    alerts: AlertSettings = field(default_factory=AlertSettings, repr=False)
 
     def table(self, name_or_path: str) -> TableConfig:
         """A table that is not listed has no name, and takes every default but the lock, which only its user knows."""

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from laketender.cleaning.policy import Keep
+from laketender.config.alerts import AlertSettings
 from laketender.config.document import Node
 from laketender.config.fields import settings_of
-from laketender.config.layers import LOCK, STORAGE, TABLE, WRITER, Given, Layer, read_layer
+from laketender.config.layers import LOCK, STORAGE, TABLE, WRITER, Given, Layer, read_layer, read_part
 from laketender.config.locations import normal_location
 from laketender.config.model import Config, ServiceConfig, TableConfig, sqlite_url
 from laketender.config.services import Service
@@ -24,7 +25,7 @@ from laketender.table.layout import LAYOUTS
 from laketender.table.table import TableSettings
 
 T = TypeVar("T")
-_PARTS = ("tables", "defaults", "state")
+_PARTS = ("tables", "defaults", "state", "alerts")
 _PROVIDERS = ", ".join(Provider)
 
 
@@ -49,7 +50,8 @@ def _config(root: Node, default_state_url: str) -> Config:
         if names_by_path.setdefault(table.path, name) != name:
             raise node.mistake(f"it has the same path as {names_by_path[table.path]}. List a table once.")
     state = parts["state"]
-    return Config(root.file, default_state_url if state.is_empty else _state_url(state), fleet, tables)
+    alerts = _build(AlertSettings, read_part(AlertSettings, parts["alerts"]), parts["alerts"])
+    return Config(root.file, default_state_url if state.is_empty else _state_url(state), fleet, tables, alerts)
 
 
 def _parts(root: Node) -> dict[str, Node]:

@@ -69,6 +69,23 @@ pauses = sa.Table(
     sa.Column("since", sa.Double, nullable=False),
     sa.Column("until", sa.Double, nullable=False),
 )
+pulses = sa.Table(
+    "laketender_pulses",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+)
+incidents = sa.Table(
+    "laketender_incidents",
+    metadata,
+    sa.Column("alert", sa.Text, primary_key=True),
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("service", sa.Text, primary_key=True),
+    sa.Column("summary", sa.Text, nullable=False),
+    sa.Column("since", sa.Double, nullable=False),
+    sa.Column("cleared", sa.Double),
+    sa.Column("announced", sa.Boolean, nullable=False),
+)
 checkpoints = sa.Table(
     "laketender_checkpoints",
     metadata,

@@ -10,8 +10,10 @@ from laketender.outcome import Blocked, Done, Figure, Outcome
 from laketender.state import schema
 from laketender.state.database import Database
 from laketender.state.records import BackOff, Pause, Probe, RunRecord, Sample
+from laketender.state.watch import Watch
 
 _EVERY_SERVICE = ""
+RENEWAL_SECONDS = 86_400
 
 
 class StateStore:
@@ -19,6 +21,7 @@ class StateStore:
 
     def __init__(self, url: str) -> None:
         self._database = Database(url)
+        self.watch = Watch(self._database)
 
     def __enter__(self) -> Self:
         return self
@@ -117,13 +120,20 @@ class StateStore:
         return {row.table_name: Probe(row.mark, row.at) for row in rows}
 
     def pause(self, table: str, service: str | None, reason: str, until: float) -> None:
-        service = str(service or _EVERY_SERVICE)
-        self._put(schema.pauses, table_name=table, service=service, reason=reason, since=time.time(), until=until)
+        since, service = self.pause_start(table, service), str(service or _EVERY_SERVICE)
+        self._put(schema.pauses, table_name=table, service=service, reason=reason, since=since, until=until)
+
+    def pause_start(self, table: str, service: str | None) -> float:
+        """When a pause given now counts from. One that follows another within a day renews it."""
+        pauses, now = schema.pauses.c, time.time()
+        renewed = pauses.service.in_([str(service or _EVERY_SERVICE), _EVERY_SERVICE])
+        query = sa.select(pauses.since).where(pauses.table_name == table, renewed, pauses.until > now - RENEWAL_SECONDS)
+        return min((row.since for row in self._database.read(query)), default=now)
 
     def resume(self, table: str, service: str | None = None) -> bool:
         """End that service's own pause or, with none named, all of the table's. Says whether there was one."""
-        ended = schema.pauses.delete().filter_by(**_given(table_name=table, service=service))
-        return self._database.write(ended.where(schema.pauses.c.until > time.time())) > 0
+        ended, now = schema.pauses.update().filter_by(**_given(table_name=table, service=service)), time.time()
+        return self._database.write(ended.where(schema.pauses.c.until > now).values(until=now)) > 0
 
     def pauses(self) -> list[Pause]:
         """Those that have not expired."""

@@ -1,4 +1,4 @@
-"""Health, runs, finished file groups, back-off, probes, pauses and checkpoints."""
+"""Health, runs, finished file groups, back-off, probes, pauses, pulses, incidents and checkpoints."""
 
 from typing import Any
 
@@ -33,6 +33,14 @@ def upgrade() -> None:
     op.create_table("laketender_back_offs", *_key("service"), *_required(attempts=sa.Integer, until=sa.Double))
     op.create_table("laketender_probes", *_key("service"), *_required(mark=sa.Text, at=sa.Double))
     op.create_table("laketender_pauses", *_key("service"), *_required(reason=sa.Text, since=sa.Double, until=sa.Double))
+    op.create_table("laketender_pulses", sa.Column("name", sa.Text, primary_key=True), *_required(at=sa.Double))
+    op.create_table(
+        "laketender_incidents",
+        sa.Column("alert", sa.Text, primary_key=True),
+        *_key("service"),
+        *_required(summary=sa.Text, since=sa.Double, announced=sa.Boolean),
+        sa.Column("cleared", sa.Double),
+    )
     op.create_table("laketender_checkpoints", *_key("consumer"), *_required(position=sa.Text, at=sa.Double))
 
 
