@@ -11,9 +11,10 @@ from laketender.cleaning.policy import Keep
 from laketender.config.alerts import AlertSettings
 from laketender.config.document import Node
 from laketender.config.fields import settings_of
-from laketender.config.layers import LOCK, STORAGE, TABLE, WRITER, Given, Layer, read_layer, read_part
+from laketender.config.layers import LOCK, STORAGE, TABLE, WRITER, Given, Layer, read_layer
 from laketender.config.locations import normal_location
 from laketender.config.model import Config, ServiceConfig, TableConfig, sqlite_url
+from laketender.config.parts import read_part
 from laketender.config.services import Service
 from laketender.config.spelling import closest, plain
 from laketender.errors import UsageError
