@@ -18,9 +18,9 @@ from laketender.compaction import fan_out
 from laketender.compaction.execution import CompactedGroup
 from laketender.compaction.report import combined
 from laketender.compaction.service import pending_plans
-from laketender.metadata_compaction.service import compact_metadata
 from laketender.outcome import Done, NothingDue, Outcome
 from laketender.settings import MB
+from laketender.spark_engine.settings import Engine
 from laketender.table.files import GroupKey
 from laketender_assets import history
 from laketender_assets.checks import not_blocked_result, not_blocked_spec
@@ -133,7 +133,7 @@ def compaction_asset() -> dg.AssetsDefinition:
 
 def _start(step: Step, instance: dg.DagsterInstance) -> fan_out.Started | Outcome:
     table = step.table
-    if step.run.dry_run or not table.properties.is_merge_on_read:
+    if step.run.dry_run or not table.properties.is_merge_on_read or step.entry.engine is Engine.SPARK:
         return step.perform()
     for plan in pending_plans(table, step.run):
         if claim := abandoned_claim(instance, table, plan):
@@ -169,8 +169,6 @@ def _compact_metadata_in_the_gap(step: Step) -> None:
     service = entry.service(stage.service)
     allowed = service.sensor and not stage.why_off(entry) and not stage.pause_of(entry.name, step.store.pauses())
     if allowed and step.table.layout.suffixes_index_times:
-        outcome = compact_metadata(
-            step.table, service.policy, replace(step.run, instant=None, partitions=None, by_hand=False)
-        )
+        outcome = stage.perform(step.table, entry, replace(step.run, instant=None, partitions=None, by_hand=False))
         if isinstance(outcome, Done):
             history.record(step.store, entry.name, stage, outcome, began, step.run_id)

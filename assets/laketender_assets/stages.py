@@ -1,12 +1,10 @@
 """The stages of a table's upkeep. A stage's name is also that of its asset or check, its pool and its history."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import dagster as dg
 
-from laketender.compaction.service import execute, schedule
 from laketender.config.model import TableConfig
 from laketender.config.services import Service
 from laketender.outcome import Outcome
@@ -27,8 +25,8 @@ class Stage:
     """Whose settings and pauses apply."""
     description: str
     after: "Stage | None" = None
-    function: Callable[[Table, Any, Run], Outcome] | None = None
-    """Where it is not the whole service."""
+    part: str | None = None
+    """The name of its function, where it is not the whole service."""
 
     @property
     def key(self) -> dg.AssetKey:
@@ -60,21 +58,23 @@ class Stage:
         return next((pause for pause in pauses if pause.covers(table, self.service) and self is not VERIFY), None)
 
     def perform(self, table: Table, entry: TableConfig, run: Run) -> Outcome:
-        return (self.function or self.service.function)(table, entry.service(self.service).policy, run)
+        if self is VERIFY:
+            return verify(table, run)
+        return entry.function(self.service, self.part)(table, entry.service(self.service).policy, run)
 
 
 COMPACTION_PLAN = Stage(
     "compaction_plan",
     Service.COMPACTION,
     "Chooses the file groups whose logs are worth merging, and puts the plan on the Hudi timeline.",
-    function=schedule,
+    part="schedule",
 )
 COMPACTION = Stage(
     "compaction",
     Service.COMPACTION,
     "Executes the oldest pending plan, whoever made it: merges logs into new base files, and commits once.",
     COMPACTION_PLAN,
-    execute,
+    "execute",
 )
 CLEANING = Stage("cleaning", Service.CLEANING, "Deletes the files that no retained commit needs.", COMPACTION)
 METADATA_COMPACTION = Stage(
@@ -84,12 +84,7 @@ ARCHIVAL = Stage("archival", Service.ARCHIVAL, "Moves old instants off the activ
 CLUSTERING = Stage("clustering", Service.CLUSTERING, "Packs small files together and sorts their rows.")
 RECOVERY = Stage("recovery", Service.RECOVERY, "Rolls back what dead writers and runners left unfinished.")
 INGEST = Stage("ingest", Service.INGEST, "Writes the new records of the table's source, until it is drained.")
-VERIFY = Stage(
-    "verify",
-    Service.RECOVERY,
-    "Storage, the timeline and every index agree.",
-    function=lambda table, _, run: verify(table, run),
-)
+VERIFY = Stage("verify", Service.RECOVERY, "Storage, the timeline and every index agree.")
 
 ASSET_STAGES = (COMPACTION_PLAN, COMPACTION, CLEANING, METADATA_COMPACTION, ARCHIVAL, CLUSTERING, RECOVERY, INGEST)
 STAGES = (*ASSET_STAGES, VERIFY)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import dagster as dg
 
-from laketender.compaction.service import execute
 from laketender.config.model import TableConfig
 from laketender.ingest.following import look_for_records
 from laketender.outcome import Done, NothingDue, Outcome
@@ -42,7 +41,7 @@ def _lag(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outc
             return NotYet(f"Plan {plan.time} has been pending for {lag:.0f} of {limit:.0f} seconds.")
         if abandoned_claim(instance, table, plan):
             return Done(f"Plan {plan.time} was left by a run that has ended.")
-        return execute(table, service.policy, service.run(dry_run=True, instant=plan.time))
+        return stage.perform(table, entry, service.run(dry_run=True, instant=plan.time))
     return NothingDue("No compaction is pending.")
 
 

@@ -12,10 +12,12 @@ from laketender.config.properties import read_writer_properties
 from laketender.config.services import Service
 from laketender.config.spelling import closest, plain
 from laketender.errors import UsageError
+from laketender.spark_engine.settings import SparkSettings
 from laketender.storage.locks.protocol import LockSettings
 from laketender.table.table import TableSettings
 
 TABLE, LOCK, WRITER, STORAGE = "", "lock", "writer_properties", "storage_options"
+SPARK_CONF = "spark_conf"
 _SECTIONS = (TABLE, LOCK, *Service)
 _PATH = Setting("path", str, False, None, "The table's folder or URI.", ())
 # A Dagster run drains the source once, into a table that exists.
@@ -46,7 +48,7 @@ Layer = dict[str, dict[str, Given]]
 @cache
 def section_settings(section: str) -> Mapping[str, Setting]:
     if section == TABLE:
-        return {"path": _PATH, **settings_of(TableSettings), **settings_of(TableConfig)}
+        return {"path": _PATH, **settings_of(TableSettings), **settings_of(TableConfig), **settings_of(SparkSettings)}
     if section == LOCK:
         return settings_of(LockSettings)
     return {**settings_of(ServiceConfig), **policy_settings(Service(section))}
@@ -79,6 +81,8 @@ def _table_entries(node: Node) -> Iterator[tuple[str, str, Given]]:
             yield from ((WRITER, option, Given(text, child)) for option, text in _writer_properties(child).items())
         elif name == STORAGE:
             yield from ((STORAGE, option, Given(value.value(), value)) for option, value in child.entries().items())
+        elif name == SPARK_CONF:
+            yield from ((name, option, Given(value.text(), value)) for option, value in child.entries().items())
         elif name in _SECTIONS:
             yield from _section_entries(name, child)
         else:

@@ -1,10 +1,12 @@
 """The configuration once it is read: defaults are applied, and every value is checked."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -13,7 +15,9 @@ from laketender.config.locations import normal_location
 from laketender.config.services import Service
 from laketender.config.spelling import did_you_mean
 from laketender.errors import UsageError
+from laketender.outcome import Outcome
 from laketender.settings import DEFAULT_RUN, Run, require_at_least, setting
+from laketender.spark_engine.settings import Engine, SparkSettings
 from laketender.table.table import Table, TableSettings
 
 FILE_NAME = "laketender.yaml"
@@ -56,6 +60,8 @@ class TableConfig:
     writer_plans_compaction: bool = setting(
         False, "The writer schedules compaction, and Laketender only executes. Needed beside a live Hudi 0.14 to 1.0."
     )
+    engine: Engine = setting(Engine.NATIVE, "Who does the table's upkeep: Laketender itself, or Hudi on Spark.")
+    spark: SparkSettings = field(default_factory=SparkSettings)
     services: Mapping[Service, ServiceConfig] = field(default_factory=dict)
     """Those that the file says anything about."""
 
@@ -66,6 +72,13 @@ class TableConfig:
         """With no lock, nothing may write, so every service is off."""
         config = self.services.get(service) or ServiceConfig(service.policy_type(), self.runs_by_default(service))
         return config if self.settings.lock else replace(config, enabled=False)
+
+    def function(self, service: Service, part: str | None = None) -> Callable[..., Outcome]:
+        """The service, or its `part`, as this table's engine runs it: `(table, policy, run) -> Outcome`."""
+        if self.engine is Engine.SPARK and service is not Service.INGEST:
+            on_spark = resolve_name(f"laketender.spark_engine.{service}:{part or service.function_name}")
+            return partial(on_spark, self.spark)
+        return service.function(part)
 
     def runs_by_default(self, service: Service) -> bool:
         return service.on_by_default and not self.observe_only

@@ -11,7 +11,7 @@ from laketender.cleaning.policy import Keep
 from laketender.config.alerts import AlertSettings
 from laketender.config.document import Node
 from laketender.config.fields import settings_of
-from laketender.config.layers import LOCK, STORAGE, TABLE, WRITER, Given, Layer, read_layer
+from laketender.config.layers import LOCK, SPARK_CONF, STORAGE, TABLE, WRITER, Given, Layer, read_layer
 from laketender.config.locations import normal_location
 from laketender.config.model import Config, ServiceConfig, TableConfig, sqlite_url
 from laketender.config.parts import read_part
@@ -19,6 +19,7 @@ from laketender.config.services import Service
 from laketender.config.spelling import closest, plain
 from laketender.errors import UsageError
 from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy
+from laketender.spark_engine.settings import Engine, SparkSettings
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.table.clock import parse_zone
 from laketender.table.dialect import dialect_of
@@ -111,9 +112,18 @@ def _table(name: str, path: str, defaults: Layer, own: Layer, node: Node) -> Tab
     if settings.writer:
         _at(general["writer"].node, lambda: dialect_of(settings.writer, LAYOUTS[min(LAYOUTS)]))
     table = _build(TableConfig, general, node, name=name, path=path, settings=settings)
+    table = _with_spark(table, general, _merged(defaults, own, SPARK_CONF), node)
     mentioned = (service for service in Service if service in defaults or service in own)
     table = replace(table, services={service: _service(service, table, defaults, own, node) for service in mentioned})
     return _with_fitting_archival(table, _merged(defaults, own, Service.ARCHIVAL), node)
+
+
+def _with_spark(table: TableConfig, general: Mapping[str, Given], conf: Mapping[str, Given], node: Node) -> TableConfig:
+    spark = _build(SparkSettings, general, node, spark_conf=_values(conf))
+    if table.engine is Engine.SPARK and table.path and not spark.spark_jars:
+        raise general["engine"].node.mistake("name the Spark bundle of the writer's Hudi release under `spark_jars`.")
+    jars = tuple(os.path.abspath(node.file.parent / os.path.expanduser(jar)) for jar in spark.spark_jars)
+    return replace(table, spark=replace(spark, spark_jars=jars))
 
 
 def _with_fitting_archival(table: TableConfig, given: Mapping[str, Given], node: Node) -> TableConfig:

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from laketender.outcome import Outcome
-    from laketender.settings import Run
-    from laketender.table.table import Table
 
 
 class Service(StrEnum):
@@ -25,14 +23,18 @@ class Service(StrEnum):
         return resolve_name(f"laketender.{self}.policy:{_NAMES[self][0]}")
 
     @property
-    def function(self) -> "Callable[[Table, Any, Run], Outcome]":
+    def function_name(self) -> str:
+        return _NAMES[self][1]
+
+    def function(self, part: str | None = None) -> "Callable[..., Outcome]":
+        """The native one. `TableConfig.function` honours the table's engine."""
         module = "streamer" if self is Service.INGEST else "service"
-        function: Callable[[Table, Any, Run], Outcome] = resolve_name(f"laketender.{self}.{module}:{_NAMES[self][1]}")
+        function: Callable[..., Outcome] = resolve_name(f"laketender.{self}.{module}:{part or self.function_name}")
         return function
 
     @property
     def command(self) -> str:
-        return _NAMES[self][1].replace("_", "-")
+        return self.function_name.replace("_", "-")
 
     @property
     def on_by_default(self) -> bool:

@@ -44,6 +44,6 @@ class Patient:
         config = self.entry.service(service)
         policy, run = replace(config.policy, **settings), config.run(dry_run=True)
         try:
-            return outcome_of(lambda: service.function(self.table, policy, run))
+            return outcome_of(lambda: self.entry.function(service)(self.table, policy, run))
         except UsageError as error:
             return Failed(str(error))

@@ -9,6 +9,7 @@ from laketender.doctor.findings import Finding, Severity
 from laketender.doctor.patient import Patient
 from laketender.errors import BlockedError, DamagedError, RefusedError, UsageError
 from laketender.health.units import span
+from laketender.spark_engine import settings as spark
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.storage.locks.providers import lock_for
 from laketender.table.clock import ZONE_TOLERANCE_SECONDS, parse_time
@@ -21,6 +22,9 @@ SLICES_CHECKED = 100
 
 def examine_format(patient: Patient) -> Iterator[Finding]:
     """Reads the block headers and footers of the slices with the most logs."""
+    if patient.entry.engine is spark.Engine.SPARK:
+        # What that engine cannot do shows in each service's dry run.
+        return
     with_logs = (one for one in patient.view.current_slices if one.logs)
     try:
         check_served(patient.table, patient.timeline)

@@ -6,7 +6,6 @@ import typer
 
 from laketender.cli.options import Job, Partitions
 from laketender.cli.running import run_job
-from laketender.compaction import service
 from laketender.config.services import Service
 from laketender.errors import UsageError
 from laketender.storage.locks.protocol import Provider
@@ -29,7 +28,7 @@ def compact(
     if partitions and (execute_only or instant):
         raise UsageError("--partition limits a new plan, so it cannot go with --execute-only or --instant.")
     executes = execute_only or (job.entry.writer_plans_compaction and job.lock is not Provider.NONE)
-    step = service.schedule if schedule_only else service.execute if executes else service.compact
+    step = job.entry.function(Service.COMPACTION, "schedule" if schedule_only else "execute" if executes else None)
     policy = job.entry.service(Service.COMPACTION).policy
     run_job(
         job, Service.COMPACTION, lambda table, run: step(table, policy, run), instant=instant, partitions=partitions

@@ -6,11 +6,9 @@ import typer
 
 from laketender.cli.options import Job
 from laketender.cli.running import Work, run_job
-from laketender.compaction.service import execute
 from laketender.config.services import Service
 from laketender.errors import UsageError
 from laketender.recovery import repair as repairs
-from laketender.recovery import service
 from laketender.table.instant import Action
 
 
@@ -28,13 +26,13 @@ def recover(
     if repair or undo_repair:
         run_job(job, Service.RECOVERY, repairs.repair if repair else repairs.undo_repair)
     runners: dict[Action, Work] = {
-        Action.COMPACTION: lambda table, run: execute(table, job.entry.service(Service.COMPACTION).policy, run),
+        Action.COMPACTION: _runner(job, Service.COMPACTION, "execute"),
         Action.CLUSTERING: _runner(job, Service.CLUSTERING),
         Action.CLEAN: _runner(job, Service.CLEANING),
     }
-    policy = job.entry.service(Service.RECOVERY).policy
-    run_job(job, Service.RECOVERY, lambda table, run: service.recover(table, policy, run, runners))
+    policy, work = job.entry.service(Service.RECOVERY).policy, job.entry.function(Service.RECOVERY)
+    run_job(job, Service.RECOVERY, lambda table, run: work(table, policy, run, runners))
 
 
-def _runner(job: Job, owner: Service) -> Work:
-    return lambda table, run: owner.function(table, job.entry.service(owner).policy, run)
+def _runner(job: Job, owner: Service, part: str | None = None) -> Work:
+    return lambda table, run: job.entry.function(owner, part)(table, job.entry.service(owner).policy, run)

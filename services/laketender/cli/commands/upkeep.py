@@ -46,7 +46,8 @@ def clean(
 
     def work(table: Table, run: Run) -> Outcome:
         checkpoints = read_standing(job.config, job.entry.name).checkpoints
-        return with_consumer_warnings(Service.CLEANING.function(table, policy, run), table, policy, checkpoints)
+        outcome = job.entry.function(Service.CLEANING)(table, policy, run)
+        return with_consumer_warnings(outcome, table, policy, checkpoints)
 
     run_job(job, Service.CLEANING, work, partitions)
 
@@ -85,4 +86,4 @@ def archive(
 
 def _run(job: Job, service: Service, partitions: list[str] | None = None, **settings: Any) -> None:
     policy = overridden(job.entry.service(service).policy, **settings)
-    run_job(job, service, lambda table, run: service.function(table, policy, run), partitions=partitions)
+    run_job(job, service, lambda table, run: job.entry.function(service)(table, policy, run), partitions=partitions)
