@@ -119,6 +119,15 @@ def unpack_cells(raw: Bytes) -> Cells:
     return Cells(stretches.take(np.arange(0, bounds.size, 4)), stretches.take(np.arange(2, bounds.size, 4)))
 
 
+def packed_cells_of(raw: Bytes, sorted_keys: pa.Array) -> bytes:
+    """The cells of a data block that have one of the keys, as they are stored."""
+    (offsets, keys), data, kept = buffers(sorted_keys), np.frombuffer(raw, np.uint8), np.empty(len(raw), np.uint8)
+    size = run("cell_filter", data, len(data), keys, offsets, len(sorted_keys), kept)
+    if size < 0:
+        raise DamagedError("the cells do not end with their block, or a cell's row is longer than its key")
+    return kept[:size].tobytes()
+
+
 def pack_cells(cells: Cells) -> pa.Array:
     """Each cell as it is stored."""
     rows = np.diff(buffers(cells.keys)[0])

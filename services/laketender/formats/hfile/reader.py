@@ -10,7 +10,7 @@ import pyarrow as pa
 from laketender.errors import DamagedError, RefusedError
 from laketender.formats.hfile import blocks
 from laketender.formats.hfile.blocks import Bytes, Entry
-from laketender.formats.hfile.cells import Cells, ascending, binary, concat, ranks, unpack_cells
+from laketender.formats.hfile.cells import Cells, ascending, binary, concat, packed_cells_of, ranks, unpack_cells
 
 ReadRange = Callable[[int, int], Bytes]
 """Given a start and an end, the bytes between them."""
@@ -69,12 +69,11 @@ class HFile:
         """The cells of those among the keys that the file holds. Only blocks that could hold one are read."""
         probes = binary(keys).sort()
         bounds = np.append(ranks(probes, binary(self._first_keys)), len(probes))
-        sought, found = Cells(probes, probes), []
+        numbers = np.flatnonzero(np.diff(bounds)).tolist()
         with self._named():
-            for cells in self._cells(np.flatnonzero(np.diff(bounds)).tolist(), BATCH_BYTES):
-                within = sought[sought.before(cells.keys[0].as_py()) : sought.before(cells.keys[-1].as_py()) + 1]
-                found.append(cells.only(within.keys))
-        return concat(found)
+            raws = zip(numbers, self._raws(numbers, BATCH_BYTES), strict=True)
+            found = (packed_cells_of(raw, probes[bounds[number] : bounds[number + 1]]) for number, raw in raws)
+            return unpack_cells(b"".join(found))
 
     def seek_prefixes(self, prefixes: Sequence[bytes]) -> Cells:
         """The cells whose keys start with any of the prefixes."""
@@ -93,18 +92,22 @@ class HFile:
     def _cells(self, numbers: Iterable[int], batch_bytes: int) -> Iterator[Cells]:
         raws: list[Bytes] = []
         size = 0
-        for run in _runs([self._blocks[number] for number in numbers], batch_bytes):
+        for raw in self._raws(numbers, batch_bytes):
+            raws.append(raw)
+            size += len(raw)
+            if size >= batch_bytes:
+                yield unpack_cells(b"".join(raws))
+                raws, size = [], 0
+        if size:
+            yield unpack_cells(b"".join(raws))
+
+    def _raws(self, numbers: Iterable[int], request_bytes: int) -> Iterator[Bytes]:
+        """The content of each of these data blocks."""
+        for run in _runs([self._blocks[number] for number in numbers], request_bytes):
             start = run[0].offset
             data = self._read(start, run[-1].offset + run[-1].size)
             for entry in run:
-                raw, _ = blocks.unpack_block(data[entry.offset - start :][: entry.size], blocks.DATA, self._codec)
-                raws.append(raw)
-                size += len(raw)
-                if size >= batch_bytes:
-                    yield unpack_cells(b"".join(raws))
-                    raws, size = [], 0
-        if size:
-            yield unpack_cells(b"".join(raws))
+                yield blocks.unpack_block(data[entry.offset - start :][: entry.size], blocks.DATA, self._codec)[0]
 
     def _trailer(self) -> dict[int, int]:
         trailer = self._tail[-blocks.TRAILER_SIZE :]
