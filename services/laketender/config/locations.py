@@ -19,3 +19,13 @@ def normal_location(location: str, base: str | os.PathLike[str] = ".") -> str:
     except UnicodeEncodeError:
         raise UsageError(f"This locale cannot spell the path {location}. Set LC_ALL=C.UTF-8.") from None
     return os.path.abspath(os.path.join(base, os.path.expanduser(re.sub(r"^file:(//)?", "", location))))
+
+
+def one_spelling(location: str) -> str:
+    """For comparing: `s3a://` and `s3n://` name the same places as `s3://`."""
+    return location if location.startswith("/") else re.sub(r"^s3[an]?:", "s3:", location, flags=re.IGNORECASE)
+
+
+def is_table_name(name: str) -> bool:
+    """Dagster refuses any other as a partition's key."""
+    return bool(name) and name.isprintable() and "..." not in name

@@ -3,25 +3,26 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
+from laketender.config import cron
 from laketender.config.alerts import AlertSettings
 from laketender.config.locations import normal_location
 from laketender.config.services import Service
 from laketender.config.spelling import did_you_mean
+from laketender.config.tables import Tables
 from laketender.errors import UsageError
 from laketender.outcome import Outcome
 from laketender.settings import DEFAULT_RUN, Run, require_at_least, setting
 from laketender.spark_engine.settings import Engine, SparkSettings
+from laketender.state.location import may_exist
 from laketender.table.table import Table, TableSettings
 
 FILE_NAME = "laketender.yaml"
-_CRON_ALIASES = ("@hourly", "@daily", "@weekly", "@monthly", "@yearly")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,14 @@ class ServiceConfig:
     enabled: bool = setting(True, "Whether sensors and schedules run it. Clustering is off until this is set.")
     sensor: bool = setting(True, "Whether its trigger starts it. If not, it runs by `schedule` and by hand only.")
     schedule: str | None = setting(None, "A cron expression, in UTC, for runs besides those that its trigger starts.")
+    window: str | None = setting(
+        None, "A cron expression, in UTC, for the minutes in which its trigger may start it; by default all."
+    )
+    budget_mb_per_hour: int | None = setting(
+        None,
+        "Megabytes of data whose rewriting its trigger may start in an hour, over all tables. Only under `defaults`, "
+        "for `compaction`, `clustering` and `metadata_compaction`.",
+    )
     pool_size: int = setting(2, "How many runs of the service go on at once, over all tables. Only under `defaults`.")
     threads: int = setting(
         DEFAULT_RUN.threads, "Threads of one command or Dagster step; by default one for each core, up to 8."
@@ -38,11 +47,16 @@ class ServiceConfig:
     timeout_minutes: float = setting(360.0, "How long one step of a Dagster run may take before it is ended.")
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "pool_size", "threads", "memory_mb")
+        require_at_least(1, self, "budget_mb_per_hour", "pool_size", "threads", "memory_mb")
         if not self.timeout_minutes > 0:
             raise UsageError(f"timeout_minutes is {self.timeout_minutes}; it must be above 0.")
-        if self.schedule is not None and self.schedule not in _CRON_ALIASES:
-            _check_cron(self.schedule)
+        if self.schedule is not None:
+            cron.check_schedule(self.schedule)
+        if self.window is not None:
+            cron.check_window(self.window)
+
+    def window_is_open(self, now: float) -> bool:
+        return self.window is None or cron.is_open(self.window, now)
 
     def run(self, **fields: Any) -> Run:
         """A run with this service's resources."""
@@ -70,7 +84,7 @@ class TableConfig:
 
     def service(self, service: Service) -> ServiceConfig:
         """With no lock, nothing may write, so every service is off."""
-        config = self.services.get(service) or ServiceConfig(service.policy_type(), self.runs_by_default(service))
+        config = self.services.get(service) or _unmentioned(service, self.runs_by_default(service))
         return config if self.settings.lock else replace(config, enabled=False)
 
     def function(self, service: Service, part: str | None = None) -> Callable[..., Outcome]:
@@ -89,7 +103,7 @@ class Config:
     path: Path | None
     state_url: str = field(repr=False)
     defaults: TableConfig = field(default_factory=lambda: TableConfig("", ""))
-    tables: Mapping[str, TableConfig] = field(default_factory=dict)
+    tables: Tables = field(default_factory=Tables)
     alerts: AlertSettings = field(default_factory=AlertSettings, repr=False)
 
     def table(self, name_or_path: str) -> TableConfig:
@@ -99,6 +113,8 @@ class Config:
         if self.tables and "/" not in name_or_path and not os.path.exists(name_or_path):
             hint = did_you_mean(name_or_path, self.tables) or f" For a new folder, write ./{name_or_path}."
             raise UsageError(f"{self.path} lists no table {name_or_path!r}, and no folder has that name.{hint}")
+        if self.tables.family_of(name_or_path) and not os.path.exists(name_or_path):
+            raise UsageError(f"No table {name_or_path!r} has been discovered. `laketender discover` looks now.")
         path = normal_location(name_or_path)
         unlisted = replace(self.defaults, path=path, settings=replace(self.defaults.settings, lock=None))
         return next((table for table in self.tables.values() if table.path == path), unlisted)
@@ -106,22 +122,17 @@ class Config:
     @property
     def has_state(self) -> bool:
         """Whether there can be anything to read in the state store, which is slow to open."""
-        file = self.state_url.removeprefix("sqlite:///")
-        return file == self.state_url or os.path.exists(unquote(file))
+        return may_exist(self.state_url)
+
+    def afresh(self) -> "Config":
+        """With the tables that have been discovered since. The file is not read again."""
+        return replace(self, tables=replace(self.tables))
 
 
 def sqlite_url(file: Path) -> str:
     return f"sqlite:///{quote(str(file))}"
 
 
-def _check_cron(expression: str) -> None:
-    from cronsim import CronSim, CronSimError
-
-    try:
-        if len(expression.split()) != 5:
-            raise CronSimError("it needs five fields")
-        CronSim(expression, datetime.now(UTC))
-    except CronSimError as error:
-        raise UsageError(
-            f'schedule is {expression!r}, which is no cron expression ({str(error).lower()}). "0 * * * *" is hourly.'
-        ) from error
+@cache
+def _unmentioned(service: Service, enabled: bool) -> ServiceConfig:
+    return ServiceConfig(service.policy_type(), enabled)

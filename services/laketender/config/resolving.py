@@ -12,11 +12,13 @@ from laketender.config.alerts import AlertSettings
 from laketender.config.document import Node
 from laketender.config.fields import settings_of
 from laketender.config.layers import LOCK, SPARK_CONF, STORAGE, TABLE, WRITER, Given, Layer, read_layer
-from laketender.config.locations import normal_location
+from laketender.config.locations import is_table_name, normal_location, one_spelling
 from laketender.config.model import Config, ServiceConfig, TableConfig, sqlite_url
 from laketender.config.parts import read_part
+from laketender.config.patterns import Pattern
 from laketender.config.services import Service
 from laketender.config.spelling import closest, plain
+from laketender.config.tables import Family, Tables
 from laketender.errors import UsageError
 from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy
 from laketender.spark_engine.settings import Engine, SparkSettings
@@ -27,7 +29,8 @@ from laketender.table.layout import LAYOUTS
 from laketender.table.table import TableSettings
 
 T = TypeVar("T")
-_PARTS = ("tables", "defaults", "state", "alerts")
+_PARTS = ("tables", "discover", "defaults", "state", "alerts")
+_REWRITING = (Service.COMPACTION, Service.CLUSTERING, Service.METADATA_COMPACTION)
 _PROVIDERS = ", ".join(Provider)
 
 
@@ -45,15 +48,22 @@ def _config(root: Node, default_state_url: str) -> Config:
         raise path.node.mistake("a path belongs to one table. Move it under `tables`.")
     if source := defaults.get(Service.INGEST, {}).get("source"):
         raise source.node.mistake("a source belongs to one table. Move it under `tables`.")
+    for service in Service:
+        if service not in _REWRITING and (budget := defaults.get(service, {}).get("budget_mb_per_hour")):
+            raise budget.node.mistake(f"only {', '.join(_REWRITING)} have a budget. Use `window` or `pool_size`.")
     fleet = _table("", "", defaults, {}, parts["defaults"])
+    families = [_family(name, node, defaults) for name, node in parts["discover"].entries().items()]
     tables, names_by_path = dict[str, TableConfig](), dict[str, str]()
     for name, node in parts["tables"].entries().items():
         table = tables[name] = _listed_table(name, node, defaults, fleet)
         if names_by_path.setdefault(table.path, name) != name:
             raise node.mistake(f"it has the same path as {names_by_path[table.path]}. List a table once.")
-    state = parts["state"]
+        for family in families:
+            if (path := family.path_of(name)) and one_spelling(path) != one_spelling(table.path):
+                raise node.mistake(f"`discover.{family.name}` keeps this name for the table at {path}. Choose another.")
+    state_url = default_state_url if parts["state"].is_empty else _state_url(parts["state"])
     alerts = _build(AlertSettings, read_part(AlertSettings, parts["alerts"]), parts["alerts"])
-    return Config(root.file, default_state_url if state.is_empty else _state_url(state), fleet, tables, alerts)
+    return Config(root.file, state_url, fleet, Tables(tables, families, state_url), alerts)
 
 
 def _parts(root: Node) -> dict[str, Node]:
@@ -76,17 +86,42 @@ def _state_url(node: Node) -> str:
 
 
 def _listed_table(name: str, node: Node, defaults: Layer, fleet: TableConfig) -> TableConfig:
-    if not name or not name.isprintable() or "..." in name:
+    if not is_table_name(name):
         raise node.mistake("a table's name must be printable text without `...`.")
-    own = read_layer(node) if node.is_mapping or node.is_empty else {TABLE: {"path": Given(node.text(), node)}}
-    given = own.get(TABLE, {}).pop("path", None)
-    if given is None:
-        raise node.mistake("the table has no `path`. Check the indentation of the lines below it.")
+    given, own = _path_and_rest(node)
     path = _at(given.node, lambda: normal_location(given.value, node.file.parent))
     table = _table(name, path, defaults, own, node) if any(own.values()) else replace(fleet, name=name, path=path)
     if table.settings.lock is None:
         _check_needs_no_lock(table, defaults, own, node)
     return table
+
+
+def _family(name: str, node: Node, defaults: Layer) -> Family:
+    if not is_table_name(name) or "/" in name:
+        raise node.mistake("a pattern's name must be printable text without `/` or `...`.")
+    given, own = _path_and_rest(node)
+    pattern = _at(given.node, lambda: Pattern.parse(given.value, node.file.parent))
+    if source := own.get(Service.INGEST, {}).get("source"):
+        raise source.node.mistake("a source belongs to one table. List that table under `tables`.")
+    # The lock under `defaults` was stated for tables that its user knew.
+    provider = own.get(LOCK, {}).get("provider")
+    if provider and provider.value is Provider.NONE:
+        raise provider.node.mistake(
+            "`none` states that no writer runs, and a table that appears has one. Name the writers' lock, "
+            "or list the tables under `tables`."
+        )
+    template = _table(name, pattern.root, defaults if provider else {**defaults, LOCK: {}}, own, node)
+    if provider is None:
+        _check_needs_no_lock(template, {}, own, node)
+    return Family(name, pattern, template, "writer_plans_compaction" in own[TABLE])
+
+
+def _path_and_rest(node: Node) -> tuple[Given, Layer]:
+    own = read_layer(node) if node.is_mapping or node.is_empty else {TABLE: {"path": Given(node.text(), node)}}
+    given = own.get(TABLE, {}).pop("path", None)
+    if given is None:
+        raise node.mistake("the table has no `path`. Check the indentation of the lines below it.")
+    return given, own
 
 
 def _check_needs_no_lock(table: TableConfig, defaults: Layer, own: Layer, node: Node) -> None:
@@ -144,6 +179,8 @@ def _service(service: Service, table: TableConfig, defaults: Layer, own: Layer, 
     given = _merged(defaults, own, service)
     if pool := own.get(service, {}).get("pool_size"):
         raise pool.node.mistake(f"all tables share one pool. Set its size under `defaults.{service}`.")
+    if budget := own.get(service, {}).get("budget_mb_per_hour"):
+        raise budget.node.mistake(f"all tables share one budget. Set it under `defaults.{service}`.")
     if table.observe_only and "observe_only" in own.get(TABLE, {}) and "enabled" not in own.get(service, {}):
         # What the table says of itself outranks a service that is switched on for the fleet.
         given.pop("enabled", None)

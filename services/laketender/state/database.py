@@ -48,11 +48,12 @@ class Database:
         with self.writing() as connection:
             return connection.execute(statement).rowcount
 
-    def upsert(self, table: sa.Table, on_conflict: Mapping[str, Any] | None = None) -> Any:
-        """A statement that inserts a row, or else updates the one that has its key."""
+    def upsert(self, table: sa.Table, on_conflict: Mapping[str, Any] | None = None, rising: str | None = None) -> Any:
+        """A statement that inserts a row, or else updates the one with its key, unless `rising` would then fall."""
         insert = import_module(f"sqlalchemy.dialects.{self._engine.dialect.name}").insert(table)
         changes = on_conflict or {one.name: insert.excluded[one.name] for one in table.columns if not one.primary_key}
-        return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes)
+        newer = table.c[rising] <= insert.excluded[rising] if rising else None
+        return insert.on_conflict_do_update(index_elements=table.primary_key.columns, set_=changes, where=newer)
 
     @contextmanager
     def _connection(self) -> Iterator[sa.Connection]:

@@ -32,6 +32,48 @@ runs = sa.Table(
     sa.Column("ended", sa.Double, nullable=False),
     sa.Column("run_id", sa.Text),
     sa.Index("laketender_runs_by_table", "table_name", "service", "id"),
+    sa.Index("laketender_runs_by_run", "run_id"),
+)
+# The newest rows of the two histories, which every tick and scrape asks for, however long those are.
+latest_health = sa.Table(
+    "laketender_latest_health",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("figures", sa.JSON, nullable=False),
+)
+latest_runs = sa.Table(
+    "laketender_latest_runs",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("service", sa.Text, primary_key=True),
+    sa.Column("id", sa.BigInteger, nullable=False),
+)
+discovered = sa.Table(
+    "laketender_discovered",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("path", sa.Text, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("missing_since", sa.Double),
+)
+queue = sa.Table(
+    "laketender_queue",
+    metadata,
+    sa.Column("table_name", sa.Text, primary_key=True),
+    sa.Column("service", sa.Text, primary_key=True),
+    sa.Column("since", sa.Double, nullable=False),
+    sa.Column("saved_bytes", sa.BigInteger, nullable=False),
+    sa.Column("cost_bytes", sa.BigInteger, nullable=False),
+    sa.Column("alone", sa.Boolean, nullable=False),
+)
+spending = sa.Table(
+    "laketender_spending",
+    metadata,
+    sa.Column("id", _SERIAL, primary_key=True),
+    sa.Column("service", sa.Text, nullable=False),
+    sa.Column("at", sa.Double, nullable=False),
+    sa.Column("bytes", sa.BigInteger, nullable=False),
 )
 file_groups = sa.Table(
     "laketender_file_groups",

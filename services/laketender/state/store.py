@@ -1,7 +1,7 @@
 """The state store. Any number of threads and processes may share one."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import sqlalchemy as sa
@@ -9,10 +9,13 @@ import sqlalchemy as sa
 from laketender.outcome import Blocked, Done, Figure, Outcome
 from laketender.state import schema
 from laketender.state.database import Database
+from laketender.state.discovered import Discovered
+from laketender.state.queue import Queue
 from laketender.state.records import BackOff, Pause, Probe, RunRecord, Sample
 from laketender.state.watch import Watch
 
 _EVERY_SERVICE = ""
+_IS_LATEST = schema.runs.c.id == schema.latest_runs.c.id
 RENEWAL_SECONDS = 86_400
 
 
@@ -21,6 +24,8 @@ class StateStore:
 
     def __init__(self, url: str) -> None:
         self._database = Database(url)
+        self.discovered = Discovered(self._database)
+        self.queue = Queue(self._database)
         self.watch = Watch(self._database)
 
     def __enter__(self) -> Self:
@@ -33,14 +38,19 @@ class StateStore:
         self._database.close()
 
     def record_health(self, table: str, figures: Mapping[str, Figure], at: float | None = None) -> None:
-        at = time.time() if at is None else at
-        self._database.write(schema.health.insert().values(table_name=table, at=at, figures=dict(figures)))
+        self.record_samples({table: Sample(time.time() if at is None else at, figures)})
+
+    def record_samples(self, samples: Mapping[str, Sample], idle: Collection[str] = ()) -> None:
+        """By table. That of an `idle` table becomes its latest health, and is left out of its history."""
+        rows = [{"table_name": table, "at": one.at, "figures": dict(one.figures)} for table, one in samples.items()]
+        with self._database.writing() as connection:
+            if kept := [row for row in rows if row["table_name"] not in idle]:
+                connection.execute(schema.health.insert(), kept)
+            if rows:
+                connection.execute(self._database.upsert(schema.latest_health, rising="at"), rows)
 
     def latest_health(self) -> dict[str, Sample]:
-        health = schema.health.c
-        newest = sa.select(health.table_name, sa.func.max(health.at)).group_by(health.table_name)
-        query = schema.health.select().where(sa.tuple_(health.table_name, health.at).in_(newest)).order_by(health.id)
-        return {row.table_name: Sample(row.at, row.figures) for row in self._database.read(query)}
+        return {table: Sample(at, figures) for table, at, figures in self._database.read(schema.latest_health.select())}
 
     def health_history(self, table: str, since: float = 0) -> list[Sample]:
         """Oldest first."""
@@ -60,19 +70,24 @@ class StateStore:
             "ended": time.time(),
             "run_id": run_id,
         }
-        self._database.write(schema.runs.insert().values(row))
+        with self._database.writing() as connection:
+            number = connection.scalar(schema.runs.insert().values(row).returning(schema.runs.c.id))
+            latest = self._database.upsert(schema.latest_runs, rising="id")
+            connection.execute(latest.values(table_name=table, service=str(service), id=number))
 
     def runs(self, table: str | None = None, service: str | None = None, limit: int = 50) -> list[RunRecord]:
         """Newest first."""
         query = schema.runs.select().filter_by(**_given(table_name=table, service=service))
         return list(map(_run_record, self._database.read(query.order_by(schema.runs.c.id.desc()).limit(limit))))
 
-    def latest_runs(self, table: str | None = None) -> list[RunRecord]:
+    def latest_runs(self, table: str | None = None, service: str | None = None) -> list[RunRecord]:
         """The newest run of each service of each table."""
-        runs = schema.runs.c
-        newest = sa.select(sa.func.max(runs.id)).filter_by(**_given(table_name=table))
-        query = schema.runs.select().where(runs.id.in_(newest.group_by(runs.table_name, runs.service)))
-        return list(map(_run_record, self._database.read(query.order_by(runs.id))))
+        newest = sa.select(schema.latest_runs.c.id).filter_by(**_given(table_name=table, service=service))
+        return list(map(_run_record, self._database.read(_runs_where(schema.runs.c.id.in_(newest)))))
+
+    def runs_within(self, run_id: str) -> list[RunRecord]:
+        """What one Dagster run has recorded, oldest first."""
+        return list(map(_run_record, self._database.read(_runs_where(schema.runs.c.run_id == run_id))))
 
     def save_file_group(
         self, table: str, instant: str, attempt: str, group: tuple[str, str], result: Mapping[str, Any]
@@ -155,8 +170,11 @@ class StateStore:
     def prune(self, before: float) -> None:
         """Forget the history up to that time. Checkpoints stay, however old."""
         with self._database.writing() as connection:
-            for column in (schema.health.c.at, schema.runs.c.ended, schema.file_groups.c.at, schema.pauses.c.until):
+            samples = (schema.health.c.at, schema.latest_health.c.at)
+            for column in (*samples, schema.runs.c.ended, schema.file_groups.c.at, schema.pauses.c.until):
                 connection.execute(column.table.delete().where(column < before))
+            # SQLite may give the id of a deleted row to a new one.
+            connection.execute(schema.latest_runs.delete().where(~sa.exists().where(_IS_LATEST)))
 
     def _put(self, table: sa.Table, **row: Any) -> None:
         self._database.write(self._database.upsert(table).values(row))
@@ -164,6 +182,10 @@ class StateStore:
 
 def _given(**values: str | None) -> dict[str, str]:
     return {name: str(value) for name, value in values.items() if value is not None}
+
+
+def _runs_where(condition: sa.ColumnElement[bool]) -> sa.Executable:
+    return schema.runs.select().where(condition).order_by(schema.runs.c.id)
 
 
 def _run_record(row: Any) -> RunRecord:

@@ -1,4 +1,4 @@
-"""Health, runs, finished file groups, back-off, probes, pauses, pulses, incidents and checkpoints."""
+"""The schema of the first release."""
 
 from typing import Any
 
@@ -25,6 +25,25 @@ def upgrade() -> None:
         *(sa.Column(name, sa.Text) for name in ("instant", "blocker", "run_id")),
     )
     op.create_index("laketender_runs_by_table", "laketender_runs", ["table_name", "service", "id"])
+    op.create_index("laketender_runs_by_run", "laketender_runs", ["run_id"])
+    op.create_table("laketender_latest_health", *_key(), *_required(at=sa.Double, figures=sa.JSON))
+    op.create_table("laketender_latest_runs", *_key("service"), *_required(id=sa.BigInteger))
+    op.create_table(
+        "laketender_discovered",
+        *_key(),
+        *_required(path=sa.Text, version=sa.Integer),
+        sa.Column("missing_since", sa.Double),
+    )
+    op.create_table(
+        "laketender_queue",
+        *_key("service"),
+        *_required(since=sa.Double, saved_bytes=sa.BigInteger, cost_bytes=sa.BigInteger, alone=sa.Boolean),
+    )
+    op.create_table(
+        "laketender_spending",
+        sa.Column("id", serial, primary_key=True),
+        *_required(service=sa.Text, at=sa.Double, bytes=sa.BigInteger),
+    )
     op.create_table(
         "laketender_file_groups",
         *_key("instant", "attempt", "partition_path", "file_id"),
