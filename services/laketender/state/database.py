@@ -97,7 +97,8 @@ def _engine(text: str) -> sa.Engine:
         Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
         return sa.create_engine(url, connect_args={"timeout": BUSY_SECONDS}, hide_parameters=True)
     except (ImportError, sa.exc.NoSuchModuleError) as error:
-        raise UsageError(f"The driver of the state database is not installed ({error}).") from None
+        advice = "For postgresql://, that is an extra: pip install 'laketender[postgres]'."
+        raise UsageError(f"The driver of the state database is not installed ({error}). {advice}") from None
     except OSError as error:
         raise _unusable(url, str(error.strerror)) from None
 

@@ -42,7 +42,8 @@ class SqlSource:
         except (sa.exc.ArgumentError, ValueError):
             raise UsageError("With a query, the source is a database URL such as postgresql://user@host/db.") from None
         except ImportError as error:
-            raise UsageError(f"The driver for this database is not installed ({error}). Install it.") from error
+            advice = "Install it; PostgreSQL's is an extra: pip install 'laketender[postgres]'."
+            raise UsageError(f"The driver for this database is not installed ({error}). {advice}") from error
         return cls(parsed, query.strip().removesuffix(";"), cursor, batch_rows)
 
     @property

@@ -33,10 +33,10 @@ def lock_for(storage: Storage, table_name: str, settings: LockSettings) -> Lock:
             return StorageLock(storage, settings.storage_lease_seconds)
         case Provider.ZOOKEEPER:
             hosts, path = _zookeeper_hosts(settings), _zookeeper_path(table_name, settings)
-            lock: Lock = _extra("zookeeper").ZooKeeperLock(hosts, path, settings.zookeeper_session_ms / 1000)
+            lock: Lock = _zookeeper().ZooKeeperLock(hosts, path, settings.zookeeper_session_ms / 1000)
         case Provider.DYNAMODB:
             key = path_hash(settings.key_from_path) if settings.key_from_path else settings.dynamodb_key or table_name
-            lock = _extra("dynamodb").DynamoDbLock(settings, key)
+            lock = import_module("laketender.storage.locks.dynamodb").DynamoDbLock(settings, key)
     return lock
 
 
@@ -62,11 +62,11 @@ def _zookeeper_path(table_name: str, settings: LockSettings) -> str:
     return "/" + f"{settings.zookeeper_base_path.strip('/')}/{settings.zookeeper_key or table_name}".lstrip("/")
 
 
-def _extra(name: str) -> ModuleType:
+def _zookeeper() -> ModuleType:
     try:
-        return import_module(f"laketender.storage.locks.{name}")
+        return import_module("laketender.storage.locks.zookeeper")
     except ImportError as error:
-        raise UsageError(f"The {name} lock needs the `{name}` extra: install Laketender with [{name}].") from error
+        raise UsageError("The zookeeper lock takes an extra: pip install 'laketender[zookeeper]'.") from error
 
 
 def _misplaced(provider: str, place: str) -> RefusedError:
