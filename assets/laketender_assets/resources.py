@@ -7,7 +7,8 @@ import dagster as dg
 from pydantic import Field
 
 from laketender.config.loading import find_config, load_config
-from laketender.config.model import Config
+from laketender.config.model import Config, ServiceConfig
+from laketender.settings import Run
 
 FLEET = "laketender_fleet"
 OPTIONS = "laketender"
@@ -40,6 +41,18 @@ class Options(dg.ConfigurableResource):  # type: ignore[type-arg]
     by_hand: bool = Field(default=True, description="Skip trigger thresholds and quiet periods.")
     partitions: list[str] = Field(default=[], description="Plan within these partition paths of the Hudi table only.")
     instant: str | None = Field(default=None, description="Execute this pending plan only.")
+    budget_mb: int | None = Field(
+        default=None, description="Plan only the worst file groups, whose compaction reads and writes this much in all."
+    )
+
+    def run_of(self, service: ServiceConfig) -> Run:
+        return service.run(
+            dry_run=self.dry_run,
+            by_hand=self.by_hand,
+            partitions=tuple(self.partitions) or None,
+            instant=self.instant,
+            budget_mb=self.budget_mb,
+        )
 
 
 def run_config(**options: object) -> dict[str, object]:

@@ -113,12 +113,7 @@ def step_of(context: Context, stage: Stage) -> Iterator[Step]:
             raise UsageError(f"No such table is listed in {config.path or 'laketender.yaml'}.")
         entry = config.tables[name]
         service = entry.service(stage.service)
-        run = service.run(
-            dry_run=options.dry_run,
-            by_hand=options.by_hand,
-            partitions=tuple(options.partitions) or None,
-            instant=options.instant,
-        )
+        run = options.run_of(service)
         pa.set_cpu_count(run.threads)
         with StateStore(config.state_url) as store:
             step = Step(stage, entry, run, store, context.run.run_id, time.time())

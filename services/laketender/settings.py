@@ -37,12 +37,14 @@ class Run:
     """Plan within these partition paths only."""
     instant: str | None = None
     """Execute this plan only."""
+    budget_mb: int | None = None
+    """Plan only the worst file groups, whose compaction reads and writes this much in all."""
     threads: int = min(os.cpu_count() or 1, 8)
     memory_mb: int = 2048
     progress: Progress = no_progress
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "threads", "memory_mb")
+        require_at_least(1, self, "budget_mb", "threads", "memory_mb")
 
 
 DEFAULT_RUN = Run()

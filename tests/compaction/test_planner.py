@@ -8,6 +8,7 @@ from laketender.compaction.service import schedule
 from laketender.errors import UsageError
 from laketender.outcome import NothingDue
 from laketender.settings import DEFAULT_RUN, Run
+from tests.support.sketches import Sketch
 from tests.support.tables import build
 
 DAYS = ("2026-9-30", "2026-10-1", "2026-10-2")
@@ -25,8 +26,9 @@ def view(tmp_path_factory):
 
 
 def planned(view, run=DEFAULT_RUN, now=None, **policy):
-    plan = plan_compaction(view, CompactionPolicy(**{"log_to_base_ratio": None, **policy}), run, now)
-    return plan.message if isinstance(plan, NothingDue) else [operation.partition for operation in plan.operations]
+    """The partitions of the first plan."""
+    plans = plan_compaction(view, CompactionPolicy(**{"log_to_base_ratio": None, **policy}), run, now)
+    return plans.message if isinstance(plans, NothingDue) else [one.partition for one in plans[0].operations]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_strategies(view):
 
 
 def test_a_plan_names_the_partitions_where_it_leaves_work(view):
-    plan = plan_compaction(view, CompactionPolicy(io_budget_mb=1), BY_HAND)
+    plan, *_ = plan_compaction(view, CompactionPolicy(io_budget_mb=1), BY_HAND)
     assert set(plan.partitions_left) == set(DAYS[1:])
 
 
@@ -86,3 +88,29 @@ def test_a_policy_takes_hudis_spellings_and_no_nonsense():
     assert (Strategy(hudi_class), Trigger("NUM_COMMITS_AFTER_LAST_REQUEST")) == (Strategy.ALL, Trigger.NUM_COMMITS)
     with pytest.raises(UsageError, match="delta_commits is 0"):
         CompactionPolicy(delta_commits=0)
+
+
+def test_the_worst_ratio_goes_first_unless_the_largest_logs_are_asked_for(tmp_path):
+    sketch = Sketch(tmp_path)
+    sketch.writes(2, "large/a", "strained/b")
+    for pattern, size in {"large/*.parquet": 9000, "large/.*.log.*": 900, "strained/.*.log.*": 100}.items():
+        next(tmp_path.glob(pattern)).write_bytes(bytes(size))
+    assert planned(sketch.table.view(), BY_HAND) == ["strained", "large"]
+    assert planned(sketch.table.view(), BY_HAND, strategy=Strategy.LARGEST_LOGS) == ["large", "strained"]
+
+
+@pytest.mark.parametrize("trigger", Trigger)
+@pytest.mark.parametrize("archived", [False, True])
+def test_what_a_plan_left_of_a_months_deep_backlog_is_due_as_soon_as_that_plan_ends(tmp_path, trigger, archived):
+    sketch = Sketch(tmp_path, hours_ago=24 * 100, minutes_apart=24 * 60 * 10)
+    old = [*sketch.writes(2, "taken/a", "left/b"), *sketch.writes(5, "taken/a"), sketch.write("fresh/c")]
+    plan = sketch.plan_compaction("taken/a")
+    sketch.write("fresh/c")
+    policy = {"trigger": trigger, "delta_seconds": 30 * 86_400, "now": time.time()}
+    assert " of " in planned(sketch.table.view(), **policy)
+    sketch.complete(plan)
+    if archived:
+        sketch.forget(*old[:-1])
+        for cleaned in tmp_path.glob("taken/.*.log.*"):
+            cleaned.unlink()
+    assert planned(sketch.table.view(), **policy) == ["left"]

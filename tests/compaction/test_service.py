@@ -169,7 +169,7 @@ def test_a_write_that_missed_the_plan_is_awaited_and_folded_in(tmp_path):
     completed = tmp_path / f".hoodie/{late}.deltacommit"
     completed.rename(tmp_path / "held back")
     time = built.table.next_time(built.table.timeline())
-    plan = plan_compaction(built.table.view(), CompactionPolicy(), BY_HAND)
+    (plan,) = plan_compaction(built.table.view(), CompactionPolicy(), BY_HAND)
     publish(built.table, time, Action.COMPACTION, State.REQUESTED, encode_compaction_plan(plan))
     assert execute(built.table).blocker == late
     (tmp_path / "held back").rename(completed)

@@ -20,6 +20,7 @@ class Trigger(StrEnum):
 
 class Strategy(StrEnum):
     ALL = "all"
+    WORST_RATIO = "worst_ratio"
     LARGEST_LOGS = "largest_logs"
     RECENT_PARTITIONS = "recent_partitions"
 
@@ -50,9 +51,10 @@ class CompactionPolicy:
         0.5, "Log bytes for each base byte that make one file group due, whatever the trigger; null is never."
     )
     strategy: Strategy = setting(
-        Strategy.LARGEST_LOGS,
-        "`all` takes every due file group. `largest_logs` takes the largest logs first, up to `io_budget_mb`. "
-        "`recent_partitions` does so within the last `recent_partitions` partitions.",
+        Strategy.WORST_RATIO,
+        "`worst_ratio` takes the highest log-to-base ratios first, up to `io_budget_mb`, and `largest_logs` the "
+        "largest logs. `recent_partitions` takes the largest logs of the last `recent_partitions` partitions. "
+        "`all` takes every due file group.",
         "hoodie.compaction.strategy",
     )
     io_budget_mb: int = setting(

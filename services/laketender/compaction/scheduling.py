@@ -1,5 +1,6 @@
-"""Publishing a compaction plan: chosen outside the lock, then checked, timed and published in one hold of it."""
+"""Publishing compaction plans: each is chosen outside the lock, then checked, timed and published in one hold of it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from laketender.compaction.inputs import check_slices
@@ -21,24 +22,46 @@ from laketender.transaction.served import check_served
 from laketender.transaction.transaction import refuse_during_restore
 
 
-def schedule_plan(table: Table, policy: CompactionPolicy, run: Run) -> Done | NothingDue:
+def schedule_plans(table: Table, policy: CompactionPolicy, run: Run) -> Done | NothingDue:
     view = table.view()
     check_served(table, view.timeline)
-    draft = plan_compaction(view, policy, run)
-    if isinstance(draft, NothingDue):
-        return draft
+    drafts = plan_compaction(view, policy, run)
+    if isinstance(drafts, NothingDue):
+        return drafts
     _refuse_unless_safe(table, view.timeline)
-    slices = _slices_of(view, draft)
+    slices = [one for draft in drafts for one in _slices_of(view, draft)]
     # A compaction plan cannot be withdrawn, so we publish none that we could not execute.
     check_slices(table, view.timeline, slices, run)
     if run.dry_run:
-        return Done(f"Would plan the compaction of {len(slices)} file groups.", None, input_figures(slices))
+        return _report("Would plan", None, slices, len(drafts))
+    published, rest = dict[str, list[FileSlice]](), ""
+    try:
+        for draft in drafts:
+            published |= _publish(table, view, draft)
+    except BlockedError as error:
+        if not published:
+            raise
+        rest = f" The rest must wait. {error}"
+    if not published:
+        return NothingDue("Another job has just planned or compacted these file groups.")
+    slices = [one for planned in published.values() for one in planned]
+    return _report("Planned", max(published), slices, len(published), rest)
+
+
+def _report(verb: str, time: str | None, slices: Sequence[FileSlice], plans: int, rest: str = "") -> Done:
+    several = f", in {plans} plans" if plans > 1 else ""
+    figures = {**input_figures(slices), "plans": plans}
+    return Done(f"{verb} the compaction of {len(slices)} file groups{several}.{rest}", time, figures)
+
+
+def _publish(table: Table, view: TableView, draft: CompactionPlan) -> dict[str, list[FileSlice]]:
+    """The plan's slices by its time; nothing if another job has taken them."""
     with table.locked() as timeline:
         _refuse_unless_safe(table, timeline)
         fresh = load_view(timeline, {operation.partition for operation in draft.operations})
         slices = _slices_of(fresh, draft)
         if not slices:
-            return NothingDue("Another job has just planned or compacted these file groups.")
+            return {}
         plan = plan_of(slices, [one for one in fresh.current_slices if one.logs])
         left = {*plan.partitions_left, *draft.partitions_left, *_written_since(view.timeline, timeline)}
         content = encode_compaction_plan(replace(plan, partitions_left=tuple(sorted(left))))
@@ -46,7 +69,7 @@ def schedule_plan(table: Table, policy: CompactionPolicy, run: Run) -> Done | No
         _refuse_if_a_write_began(table, timeline)
         table.lock.confirm()
         publish(table, time, Action.COMPACTION, State.REQUESTED, content)
-    return Done(f"Planned the compaction of {len(slices)} file groups.", time, input_figures(slices))
+    return {time: slices}
 
 
 def _slices_of(view: TableView, draft: CompactionPlan) -> list[FileSlice]:

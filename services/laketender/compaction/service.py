@@ -5,7 +5,7 @@ from dataclasses import replace
 from laketender.compaction.execution import execute_plan
 from laketender.compaction.policy import CompactionPolicy
 from laketender.compaction.report import combined
-from laketender.compaction.scheduling import schedule_plan
+from laketender.compaction.scheduling import schedule_plans
 from laketender.errors import UsageError
 from laketender.outcome import Done, NothingDue, Outcome, outcome_of
 from laketender.settings import DEFAULT_RUN, Run
@@ -18,12 +18,12 @@ _COPY_ON_WRITE = NothingDue("A copy-on-write table has no logs to compact.")
 
 
 def schedule(table: Table, policy: CompactionPolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN) -> Outcome:
-    """Publish a plan if one is due."""
+    """Publish a plan if one is due. By hand, publish as many bounded plans as the backlog needs."""
     if not table.properties.is_merge_on_read:
         return _COPY_ON_WRITE
     if run.instant:
         return NothingDue(f"Only the plan {run.instant} was asked for, so no other is made.")
-    return outcome_of(lambda: schedule_plan(table, policy, run))
+    return outcome_of(lambda: schedule_plans(table, policy, run))
 
 
 def execute(table: Table, policy: CompactionPolicy = DEFAULT_POLICY, run: Run = DEFAULT_RUN) -> Outcome:
@@ -40,7 +40,7 @@ def compact(table: Table, policy: CompactionPolicy = DEFAULT_POLICY, run: Run = 
         return backlog
     latest = schedule(table, policy, run)
     if isinstance(latest, Done) and not run.dry_run:
-        latest = execute(table, policy, replace(run, instant=latest.instant))
+        latest = execute(table, policy, run if _plans(latest) > 1 else replace(run, instant=latest.instant))
     if isinstance(backlog, NothingDue):
         return latest
     if isinstance(latest, NothingDue):
