@@ -1,24 +1,36 @@
 """Each case is diagnosed through the command line, and the command that the doctor prints is then run as printed."""
 
 import shlex
+import shutil
 import time
+from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 
 from laketender.cleaning.policy import CleanPolicy
 from laketender.cleaning.service import clean
-from laketender.compaction.service import compact, schedule
+from laketender.compaction import fan_out
+from laketender.compaction.service import compact, pending_plans, schedule
 from laketender.config.loading import find_config
 from laketender.doctor.findings import Finding, Severity, chains
-from laketender.outcome import Done, Failed
+from laketender.merge.evolution import ALLOW_DROP
+from laketender.outcome import Done, Failed, outcome_of
 from laketender.query.snapshot import snapshot
 from laketender.settings import Run
 from laketender.state.store import StateStore
+from laketender.storage.local import LocalDisk
+from laketender.table.clean_records import CleanPlan, encode_clean_plan
+from laketender.table.commit_metadata import encode_commit
+from laketender.table.compaction_plan import CompactionPlan, encode_compaction_plan
+from laketender.table.files import base_name
+from laketender.table.instant import Action, State
+from laketender.transaction.transaction import request
 from tests.support.command_line import configure, run
-from tests.support.forged_logs import set_properties
-from tests.support.history import stored
+from tests.support.forged_logs import commit_log, data_block, set_properties
+from tests.support.history import let_leases_lapse, stored
 from tests.support.sketches import Sketch
-from tests.support.tables import build, plain
+from tests.support.tables import build, plain, rows
 from tests.support.wrecks import age, uncommit
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -51,6 +63,11 @@ def mend(finding):
     assert run(*words, "--json").json["outcome"] == "done"
 
 
+def record(outcome):
+    with StateStore(find_config().state_url) as state:
+        state.record_run(NAME, "compaction", outcome, time.time())
+
+
 def follow_the_doctor():
     """The commands that it took until nothing was left to say."""
     commands = []
@@ -75,7 +92,7 @@ def test_a_healthy_table_has_no_findings_even_while_it_is_written(t):
     assert run("doctor", NAME).out == f"{NAME}: healthy.\n"
 
 
-def test_a_killed_compactor_is_the_root_of_the_whole_chain(here):
+def test_case_1_a_killed_compactor_is_the_root_of_the_whole_chain(here):
     t = build(here / "t", version=6, indexes=("files",), partitions=())
     t.insert(range(4))
     t.upsert([0])
@@ -103,7 +120,7 @@ def test_a_killed_compactor_is_the_root_of_the_whole_chain(here):
     assert plain(snapshot(t.open()).read_all()) == t.expected() and len(t.table.timeline().commits) <= 5
 
 
-def test_a_stale_lock_is_shown_with_its_age(t):
+def test_case_24_a_stale_lock_is_shown_with_its_age(t):
     listed(lock="filesystem")
     (t.path / ".hoodie/lock").touch()
     assert findings() == []
@@ -111,12 +128,12 @@ def test_a_stale_lock_is_shown_with_its_age(t):
     assert "2 h ago" in only("stale_lock")["evidence"]
 
 
-def test_a_lock_that_cannot_work_here_is_named(t):
+def test_case_24_a_lock_that_cannot_work_here_is_named(t):
     listed(lock="storage")
     assert "outside S3" in only("unusable_lock")["evidence"]
 
 
-def test_a_late_plan_is_traced_to_a_pause(t):
+def test_case_3_a_late_plan_is_traced_to_a_pause(t):
     plan = schedule(t.table, run=BY_HAND).instant
     age(*t.path.glob(f".hoodie/timeline/{plan}.*"), seconds=4 * 86_400)
     listed("timezone: UTC")
@@ -130,7 +147,7 @@ def test_a_late_plan_is_traced_to_a_pause(t):
     assert follow_the_doctor() == ["resume", "compact"]
 
 
-def test_scheduling_beside_an_old_writer_is_left_to_that_writer(here):
+def test_case_4_scheduling_beside_an_old_writer_is_left_to_that_writer(here):
     t = build(here / "t", version=6)
     t.insert(range(4))
     t.upsert([0])
@@ -140,40 +157,168 @@ def test_scheduling_beside_an_old_writer_is_left_to_that_writer(here):
     assert write in only("running")["evidence"] and paths(only("running")) == ["running > blocked"]
 
 
-def test_a_writer_that_should_plan_and_does_not_is_named(t):
+def test_case_4_a_writer_that_should_plan_and_does_not_is_named(t):
     listed("compaction: {log_to_base_ratio: 0.0001}", "writer_plans_compaction: true", lock="filesystem")
     assert paths(only("writer_not_planning")) == ["writer_not_planning > logs_growing"]
 
 
-def test_a_failed_run_and_one_over_its_memory_are_reported(t):
-    with StateStore(find_config().state_url) as state:
-        state.record_run(NAME, "cleaning", Failed("Cannot list east: SlowDown."), time.time())
-        state.record_run(NAME, "compaction", Done("ok", None, {"peak_memory_bytes": 3 << 30}), time.time())
-    assert "SlowDown" in only("last_run_failed")["evidence"]
+def test_case_2_a_run_that_the_lock_stopped_is_traced_to_its_holder(t):
+    listed(lock="{provider: filesystem, wait_seconds: 0}")
+    lock = t.path / ".hoodie/lock"
+    lock.touch()
+    run("compact", NAME, status=3)
+    assert paths(only("lock_held"))[0].startswith("lock_held > last_run_blocked")
+    lock.unlink()
+    assert follow_the_doctor() == ["compact"]
+
+
+def test_case_5_a_failure_is_never_taken_for_nothing_due(t, monkeypatch):
+    listed("compaction: {delta_commits: 100}")
+    assert findings() == []
+    listing = LocalDisk.ls
+
+    def ls(disk, path, **options):
+        if path.endswith("west"):
+            raise PermissionError(13, "Permission denied")
+        return listing(disk, path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalDisk, "ls", ls)
+        run("compact", NAME, status=1)
+        assert "west: Permission denied" in only("unreadable")["evidence"]
+    assert "west: Permission denied" in only("last_run_failed")["evidence"]
+    assert follow_the_doctor() == ["compact"]
+
+
+def test_case_6_a_run_over_its_memory_is_reported(t):
+    record(Done("ok", None, {"peak_memory_bytes": 3 << 30}))
     assert "3.0 GiB" in only("over_memory")["evidence"]
 
 
-def test_an_unknown_merger_is_the_one_root(t):
+def test_case_7_a_second_runner_is_told_to_wait_and_the_loser_needs_no_mending(t):
+    schedule(t.table, run=BY_HAND)
+    started = fan_out.start(t.table, pending_plans(t.table)[0], BY_HAND, "the first runner")
+    (root,) = findings()
+    assert (paths(root), root["command"]) == (["running > blocked"], None) and "the first runner" in root["evidence"]
+
+    let_leases_lapse(t.path)
+    mend(only("dead_plan"))
+    run("compact", NAME)
+    record(outcome_of(lambda: fan_out.finish(t.table, started.claim, [])))
+    assert [(one["kind"], one["severity"]) for one in findings()] == [("run_overtaken", "note")]
+
+
+def test_case_7_the_files_of_a_second_runner_that_also_finished_are_named(t):
+    plan = compact(t.table, run=BY_HAND).instant
+    base = next(t.path.glob(f"east/*_{plan}.parquet"))
+    twin = shutil.copy(base, base.with_name(base_name(base.name.partition("_")[0], "9-9-9", plan)))
+    assert twin.name in only("twin_files")["evidence"]
+    assert twin.name in run(*shlex.split(only("twin_files")["command"])[1:]).out
+    twin.unlink()
+    assert findings() == []
+
+
+def test_case_8_a_compaction_that_lost_rows_is_caught_while_they_can_be_saved(t):
+    t.delete([2])
+    (old,) = t.path.glob("west/*.parquet")
+    compact(t.table, run=BY_HAND)
+    assert findings() == []
+    timeline = t.table.timeline()
+    done = timeline.commits[-1]
+    commit = timeline.commit_metadata(done)
+    short = tuple(replace(stat, rows=0) if stat.partition == "west" else stat for stat in commit.stats)
+    t.table.storage.put(done.files[State.COMPLETED].path, encode_commit(replace(commit, stats=short), t.table.layout))
+
+    lost = only("rows_lost")
+
+    assert done.time in lost["evidence"] and old.name in lost["evidence"]
+    run(*shlex.split(lost["command"])[1:])
+    assert "lost rows" in only("paused")["evidence"]
+
+
+def test_case_8_a_plan_that_omits_a_base_file_is_kept_from_hudi(t):
+    schedule(t.table, run=BY_HAND)
+    (plan,) = pending_plans(t.table)
+    operations = tuple(replace(one, base_name=None) for one in t.table.timeline().compaction_plan(plan).operations)
+    t.table.storage.put(plan.files[State.REQUESTED].path, encode_compaction_plan(CompactionPlan(operations)))
+    assert "omits the base file" in only("unsafe_plan")["evidence"]
+    assert follow_the_doctor() == ["compact"]
+    assert plain(snapshot(t.open()).read_all()) == t.expected()
+
+
+def test_case_10_a_schema_change_that_would_stop_compaction_names_its_column_and_commit(here):
+    t = build(here / "t", partitions=())
+    first = t.insert(range(2))
+    listed()
+
+    def commit(changed):
+        return commit_log(t, data_block(changed), columns=changed.schema)
+
+    commit(wider := rows([0], 2, (), added="new"))
+    assert findings() == []
+    commit(wider.drop_columns("note"))
+    dropped = only("schema_conflict")["evidence"]
+    assert "column note" in dropped and first in dropped and ALLOW_DROP in dropped
+    commit(wider.set_column(2, "value", pa.array([True])))
+    assert "column value is int64" in only("schema_conflict")["evidence"]
+
+
+def test_case_12_a_pending_clean_that_names_a_plans_input_is_kept_from_hudi(t):
+    schedule(t.table, run=BY_HAND)
+    log = next(t.path.glob("east/.*.log.*"))
+    with t.table.locked() as timeline:
+        request(t.table, timeline, Action.CLEAN, encode_clean_plan(CleanPlan({"east": (log.name,)}, "ANY")))
+    assert log.name in only("unsafe_plan")["evidence"]
+    assert follow_the_doctor()[0] == "clean"
+    assert plain(snapshot(t.open()).read_all()) == t.expected()
+
+
+def test_case_16_a_cleaner_that_lists_every_partition_is_given_a_memory(here):
+    sketch = Sketch(here / "t", cow=True)
+    commits = [sketch.write(*(f"p{commit}-{number}/a" for number in range(20))) for commit in range(5)]
+    sketch.forget(commits[0])
+    listed("cleaning: {retain_commits: 2}")
+    rescans = only("cleaner_rescans")
+    assert "all 100 partitions" in rescans["evidence"]
+    run(*shlex.split(rescans["command"])[1:])
+    assert findings() == []
+    listed("cleaning: {retain_commits: 2, incremental: false}")
+    assert "incremental: true" in only("cleaner_rescans")["remedy"]
+
+
+def test_case_22_small_files_are_due_only_where_clustering_would_help(t):
+    listed("clustering: {enabled: true, min_small_files: 2, quiet_minutes: 0}")
+    assert findings() == []
+    t.insert(range(4, 8))
+    assert follow_the_doctor() == ["cluster"]
+
+
+def test_case_25_a_store_that_throttles_is_told_from_other_failures(t):
+    record(Failed("Cannot list east: Please reduce your request rate."))
+    assert "`attempts`" in only("throttled")["remedy"]
+
+
+def test_case_9_an_unknown_merger_is_the_one_root(t):
     set_properties(t, {"hoodie.record.merge.mode": "CUSTOM", "hoodie.record.merge.strategy.id": "my-merger"})
     listed("compaction: {delta_commits: 1}")
     (root,) = findings()
     assert paths(root) == ["not_served > blocked"] and "my-merger" in root["evidence"]
 
 
-def test_a_torn_log_is_found_before_compaction_meets_it(t):
+def test_case_11_a_torn_log_is_found_before_compaction_meets_it(t):
     log = next(t.path.glob("east/.*.log.*"))
     log.write_bytes(log.read_bytes()[:-20])
     assert log.name in only("damaged_data")["evidence"]
 
 
-def test_a_plan_whose_input_is_gone_cannot_run(t):
+def test_case_12_a_plan_whose_input_is_gone_cannot_run(t):
     schedule(t.table, run=BY_HAND)
     log = next(t.path.glob("east/.*.log.*"))
     log.unlink()
     assert log.name in only("failing")["evidence"]
 
 
-def test_a_cleaner_that_does_nothing_waits_for_compaction(t):
+def test_case_13_a_cleaner_that_does_nothing_waits_for_compaction(t):
     for _ in range(3):
         t.upsert([0])
     listed("cleaning: {retain_commits: 1}")
@@ -182,7 +327,7 @@ def test_a_cleaner_that_does_nothing_waits_for_compaction(t):
     mend(root)
 
 
-def test_files_that_archival_outran_are_swept(here):
+def test_case_14_files_that_archival_outran_are_swept(here):
     sketch = Sketch(here / "t", cow=True)
     sketch.writes(3, "idle/a")
     sketch.writes(5, "busy/b")
@@ -197,13 +342,13 @@ def test_files_that_archival_outran_are_swept(here):
     assert "retains 100 commits" in only("clashing_retention")["evidence"]
 
 
-def test_a_big_first_clean_is_previewed(here):
+def test_case_15_a_big_first_clean_is_previewed(here):
     Sketch(here / "t", cow=True).writes(8, "p/a", "q/b")
     listed("cleaning: {retain_commits: 1, max_files: 4}")
     assert "12 files" in only("due")["evidence"] and "3 plans" in only("due")["evidence"]
 
 
-def test_a_savepoint_that_holds_archival_is_named_with_what_it_pins(here):
+def test_case_17_a_savepoint_that_holds_archival_is_named_with_what_it_pins(here):
     sketch = Sketch(here / "t", cow=True)
     sketch.write("p/a")
     saved = sketch.savepoint()
@@ -216,7 +361,7 @@ def test_a_savepoint_that_holds_archival_is_named_with_what_it_pins(here):
     assert (len(sketch.bases("p/a")), len(sketch.times())) == (2, 3)
 
 
-def test_an_abandoned_write_is_caught_before_the_writer_fails(here):
+def test_case_18_an_abandoned_write_is_caught_before_the_writer_fails(here):
     t = build(here / "t", version=6, indexes=("files",), partitions=())
     t.insert(range(2))
     write = t.leave_pending([0], heartbeat_age=None)
@@ -230,7 +375,7 @@ def test_an_abandoned_write_is_caught_before_the_writer_fails(here):
     assert follow_the_doctor()[:2] == ["recover", "compact-metadata"]
 
 
-def test_a_long_metadata_timeline_names_the_instant_that_limits_it(here):
+def test_case_19_a_long_metadata_timeline_names_the_instant_that_limits_it(here):
     t = build(here / "t", indexes=("files",), partitions=())
     first = t.insert([0])
     for _ in range(7):
@@ -240,7 +385,7 @@ def test_a_long_metadata_timeline_names_the_instant_that_limits_it(here):
     assert f"past the data table's deltacommit {first}" in " ".join(run("doctor", NAME).out.split())
 
 
-def test_an_empty_plan_file_is_repaired(t):
+def test_case_20_an_empty_plan_file_is_repaired(t):
     plan = schedule(t.table, run=BY_HAND).instant
     next(t.path.glob(f".hoodie/timeline/{plan}.*")).write_bytes(b"")
     age(*t.path.glob(f".hoodie/timeline/{plan}.*"), seconds=300)
@@ -250,7 +395,7 @@ def test_an_empty_plan_file_is_repaired(t):
     assert findings() == []
 
 
-def test_a_clustering_plan_that_no_one_executes_is_flagged(here):
+def test_case_21_a_clustering_plan_that_no_one_executes_is_flagged(here):
     sketch = Sketch(here / "t", cow=True)
     sketch.write("p/a")
     plan = sketch.plan_clustering("p/a", "p/b")
@@ -259,14 +404,14 @@ def test_a_clustering_plan_that_no_one_executes_is_flagged(here):
     assert "a write to one of them fails" in only("unexecuted_plan")["evidence"]
 
 
-def test_a_zone_that_the_evidence_contradicts_is_flagged(t):
+def test_case_23_a_zone_that_the_evidence_contradicts_is_flagged(t):
     age(t.path / ".hoodie/timeline", seconds=5.5 * 3600)
     assert "+5.5 h" in only("unclear_timezone")["evidence"]
     assert run("doctor t --timezone UTC --json").json["healthy"]
     assert run("doctor t --timezone=-03:00 --json").json["findings"][0]["kind"] == "future_instant"
 
 
-def test_a_writer_with_a_lock_of_its_own_is_unsafe(t):
+def test_case_24_a_writer_with_a_lock_of_its_own_is_unsafe(t):
     listed("writer_properties: {hoodie.write.lock.provider: InProcessLockProvider}", lock="filesystem")
     assert "InProcessLockProvider" in only("unsafe_writer")["evidence"]
 

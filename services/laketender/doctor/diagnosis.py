@@ -1,7 +1,7 @@
 """The whole examination. It takes no lock and writes nothing."""
 
 from laketender.config.model import TableConfig
-from laketender.doctor import instants, services, surroundings, symptoms
+from laketender.doctor import instants, losses, services, surroundings, symptoms
 from laketender.doctor.findings import Chain, Finding, Severity, chains, suspects_in
 from laketender.doctor.patient import Patient
 from laketender.errors import DamagedError, RefusedError, StorageError
@@ -15,9 +15,13 @@ _EXAMINATIONS = (
     surroundings.examine_lock,
     surroundings.examine_clock,
     surroundings.examine_writer,
+    losses.examine_compacted_rows,
+    losses.examine_twins,
+    losses.examine_plans,
     services.examine_services,
     symptoms.examine_logs,
     symptoms.examine_cleaning,
+    symptoms.examine_cleaners_scope,
     symptoms.examine_timelines,
     symptoms.examine_metadata_lag,
 )
@@ -36,6 +40,8 @@ def diagnose(entry: TableConfig, standing: Standing | None = None, progress: Pro
         try:
             for finding in examine(patient):
                 findings.append(finding)
+        except RefusedError as error:
+            findings.append(Finding("not_served", Severity.CRITICAL, str(error), about=error.blocker))
         except (DamagedError, StorageError) as error:
             # What stops one examination must not hide the findings of the others.
             findings.append(Finding("unreadable", Severity.CRITICAL, str(error), causes=suspects_in(str(error))))

@@ -6,10 +6,9 @@ from laketender.config.services import Service
 from laketender.doctor.findings import Finding, Severity, idleness_of, suspects_in
 from laketender.doctor.instants import OWNERS
 from laketender.doctor.patient import Patient
-from laketender.health.units import label, moment, size, span
+from laketender.doctor.runs import examine_last_runs
+from laketender.health.units import label, moment
 from laketender.outcome import Blocked, Done, Failed
-from laketender.settings import MB
-from laketender.state.records import RunRecord
 from laketender.writer.requirements import applies
 
 
@@ -20,6 +19,7 @@ def examine_services(patient: Patient) -> Iterator[Finding]:
         command, about = ("resume", *filter(None, [pause.service])), idleness_of(pause.service)
         yield Finding("paused", Severity.NOTE, evidence, "If that reason has passed:", command, about)
     for service in (one for one in Service if applies(one, patient.table)):
+        yield from examine_last_runs(patient, service)
         yield from _idleness(patient, service)
         # Recovery's work is the dead instants, and clustering has none unless it is asked for.
         if service is not Service.RECOVERY and (service.on_by_default or patient.entry.service(service).enabled):
@@ -50,25 +50,6 @@ def _work(patient: Patient, service: Service) -> Iterator[Finding]:
 
 def _idleness(patient: Patient, service: Service) -> Iterator[Finding]:
     entry, name, about = patient.entry, label(service).capitalize(), idleness_of(service)
-    runs = patient.standing.latest_runs.get(entry.name, ())
-    for run in (one for one in runs if one.service.removesuffix("_plan") == service):
-        yield from _last_run(patient, service, run, about)
     if entry.name and entry.settings.lock and service.on_by_default and not entry.service(service).enabled:
         remedy = f"Unless the writer runs it, set `{service}: {{enabled: true}}` in laketender.yaml. To run it once:"
         yield Finding("switched_off", Severity.NORMAL, f"{name} is switched off.", remedy, (service.command,), about)
-
-
-def _last_run(patient: Patient, service: Service, run: RunRecord, about: str) -> Iterator[Finding]:
-    ended = f"The last run of {label(service)}, {span(max(patient.now - run.ended, 0))} ago,"
-    if run.outcome == Failed.name:
-        remedy = "Mend what it names, then run it again."
-        evidence, causes = f"{ended} failed. {run.message}", suspects_in(run.message)
-        yield Finding("last_run_failed", Severity.WARNING, evidence, remedy, (service.command,), about, causes)
-    elif run.outcome == Blocked.name and run.blocker in ("lock", "timezone"):
-        # A dry run takes no lock and no time, so it cannot meet these blockers.
-        evidence = f"{ended} was blocked. {run.message}"
-        yield Finding("last_run_blocked", Severity.NOTE, evidence, "", (service.command,), about, (run.blocker,))
-    cap, peak = patient.entry.service(service).memory_mb * MB, run.figures.get("peak_memory_bytes")
-    if isinstance(peak, int) and peak > cap:
-        evidence = f"{ended} used {size(peak)} of memory, over its `memory_mb` of {size(cap)}."
-        yield Finding("over_memory", Severity.NOTE, evidence, f"Lower `{service}.threads`, or raise `memory_mb`.")

@@ -33,7 +33,8 @@ def examine_format(patient: Patient) -> Iterator[Finding]:
             for file_slice in worst:
                 merger.check(file_slice)
     except RefusedError as error:
-        yield Finding("not_served", Severity.CRITICAL, str(error), about=error.blocker)
+        kind = "schema_conflict" if error.blocker.startswith("column ") else "not_served"
+        yield Finding(kind, Severity.CRITICAL, str(error), about=error.blocker)
     except DamagedError as error:
         remedy = "No service will merge past this. To see whether anything else is damaged:"
         yield Finding("damaged_data", Severity.CRITICAL, str(error), remedy, ("verify",), "damage")

@@ -4,16 +4,18 @@ from collections.abc import Iterator
 
 from laketender.cleaning.consumers import consumer_warnings
 from laketender.cleaning.policy import Keep
-from laketender.cleaning.scope import retention_boundary
+from laketender.cleaning.scope import not_due, partitions_to_list, retention_boundary
 from laketender.config.services import Service
 from laketender.doctor.findings import Finding, Severity
 from laketender.doctor.patient import Patient
 from laketender.fleet.ranking import LIMITS
 from laketender.health.units import counted, ratio, size
 from laketender.outcome import Done, Outcome
+from laketender.settings import DEFAULT_RUN
 
 OVERDUE = 4
 """How many times over its trigger a figure must be before it is more than a sensor's delay."""
+MANY_PARTITIONS = 100
 _PENDING_LIMIT_KEY = "hoodie.metadata.max.deltacommits.when_pending"
 
 
@@ -57,6 +59,22 @@ def examine_cleaning(patient: Patient) -> Iterator[Finding]:
         evidence = f"The cleaner retains {retained} commits, but archival is set to keep at most {archival.keep_max}."
         remedy = f"Our archival waits for the cleaner; a writer's may not. Raise `keep_min` to {retained + 1} or more."
         yield Finding("clashing_retention", Severity.NOTE, evidence, remedy, about="retention")
+
+
+def examine_cleaners_scope(patient: Patient) -> Iterator[Finding]:
+    timeline, policy, partitions = patient.timeline, patient.policy(Service.CLEANING), patient.health.partitions
+    if partitions < MANY_PARTITIONS or not_due(timeline, policy, DEFAULT_RUN, patient.now):
+        return
+    if partitions_to_list(timeline, policy, DEFAULT_RUN, patient.now) is not None:
+        return
+    lists = f"Each clean lists all {partitions:,} partitions, since"
+    if not policy.incremental or policy.policy is Keep.VERSIONS:
+        remedy = "To list only those that changed, retain by commits or hours, with `cleaning: {incremental: true}`."
+        yield Finding("cleaner_rescans", Severity.NOTE, f"{lists} its policy asks for that.", remedy)
+    elif timeline.storage.list(timeline.layout.archive_folder):
+        evidence = f"{lists} the active timeline does not say how far the last one came."
+        remedy = "Clean once with Laketender, which remembers that."
+        yield Finding("cleaner_rescans", Severity.NOTE, evidence, remedy, ("clean",))
 
 
 def examine_timelines(patient: Patient) -> Iterator[Finding]:

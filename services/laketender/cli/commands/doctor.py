@@ -1,21 +1,19 @@
 """`laketender doctor`."""
 
-import shlex
 import shutil
 import textwrap
-from collections.abc import Sequence
 from typing import Any
 
 from laketender.cli.options import WriterTarget, given
 from laketender.cli.output import complain, print_json, say
 from laketender.cli.progress import progress_bar
 from laketender.doctor.diagnosis import diagnose
-from laketender.doctor.findings import Chain, Finding, Severity
+from laketender.doctor.findings import Chain, Finding
+from laketender.doctor.wording import command_line, needs_lock, problems_among
 from laketender.fleet.standing import read_standing
 from laketender.health.units import counted
 
 _WIDEST = 110
-_TAKE_NO_LOCK = ("resume", "verify")
 
 
 def doctor(target: WriterTarget) -> None:
@@ -29,7 +27,7 @@ def doctor(target: WriterTarget) -> None:
         complain(f"Pauses and past runs are not considered. {standing.problem}")
     with progress_bar(f"{target.name}: doctor") as progress:
         found = diagnose(target.entry, standing, progress)
-    problems = [chain for chain in found if chain.severity >= Severity.WARNING]
+    problems = problems_among(found)
     if target.as_json:
         print_json(
             {"table": target.name, "healthy": not problems, "findings": [_as_json(target, one) for one in found]}
@@ -38,7 +36,7 @@ def doctor(target: WriterTarget) -> None:
     say(f"{target.name}: {counted(len(problems), 'problem') if problems else 'healthy'}.")
     for chain in found:
         _print_chain(target, chain)
-    if target.entry.settings.lock is None and any(_writes(chain.finding) for chain in found):
+    if target.entry.settings.lock is None and any(needs_lock(chain.finding) for chain in found):
         say("\nTo run a command, add --lock with the writer's lock, or `--lock none` if no writer is running.")
 
 
@@ -51,7 +49,7 @@ def _print_chain(target: WriterTarget, chain: Chain) -> None:
     if root.remedy or root.command:
         _wrapped(root.remedy or "Run:", f"{'  mend':<9}", 9)
     if root.command:
-        say(f"{' ' * 11}{_command(target, root.command)}")
+        say(f"{' ' * 11}{_command(target, root)}")
 
 
 def _wrapped(text: str, lead: str, indent: int) -> None:
@@ -60,16 +58,9 @@ def _wrapped(text: str, lead: str, indent: int) -> None:
     say(textwrap.fill(text, width, initial_indent=lead, subsequent_indent=" " * indent, **whole_words))
 
 
-def _writes(finding: Finding) -> bool:
-    return bool(finding.command) and finding.command[0] not in _TAKE_NO_LOCK
-
-
-def _command(target: WriterTarget, command: Sequence[str]) -> str:
-    """It carries on the options that the doctor was given."""
-    about_writer = given(lock=target.lock, timezone=target.timezone, writer=target.writer)
-    options = given(config=target.config_path) | ({} if command[0] in _TAKE_NO_LOCK else about_writer)
-    flags = [f"--{name}={value}" for name, value in options.items()]
-    return shlex.join(["laketender", *command[0].split(), target.table, *command[1:], *flags])
+def _command(target: WriterTarget, finding: Finding) -> str:
+    options = given(config=target.config_path, lock=target.lock, timezone=target.timezone, writer=target.writer)
+    return command_line(finding, target.table, options)
 
 
 def _as_json(target: WriterTarget, chain: Chain) -> dict[str, Any]:
@@ -79,6 +70,6 @@ def _as_json(target: WriterTarget, chain: Chain) -> dict[str, Any]:
         "severity": chain.severity.name.lower(),
         "evidence": finding.evidence,
         "remedy": finding.remedy or None,
-        "command": _command(target, finding.command) if finding.command else None,
+        "command": _command(target, finding) if finding.command else None,
         "effects": [_as_json(target, effect) for effect in chain.effects],
     }

@@ -1,0 +1,43 @@
+"""What the last run of a service met, which its dry run may not."""
+
+import re
+from collections.abc import Iterator
+
+from laketender.config.services import Service
+from laketender.doctor.findings import Finding, Severity, idleness_of, suspects_in
+from laketender.doctor.patient import Patient
+from laketender.health.units import label, size, span
+from laketender.outcome import Blocked, Failed
+from laketender.settings import MB
+from laketender.state.records import RunRecord
+
+_LOST_CLAIM = re.compile(r"(\d{14,}) is no longer ours")
+_THROTTLED = re.compile(r"SlowDown|reduce your request rate|Too ?Many ?Requests|Throttl", re.IGNORECASE)
+
+
+def examine_last_runs(patient: Patient, service: Service) -> Iterator[Finding]:
+    runs = patient.standing.latest_runs.get(patient.entry.name, ())
+    for run in (one for one in runs if one.service.removesuffix("_plan") == service):
+        ended = f"The last run of {label(service)}, {span(max(patient.now - run.ended, 0))} ago,"
+        if run.outcome == Failed.name:
+            yield _failure(patient, service, run, f"{ended} failed. {run.message}")
+        elif run.outcome == Blocked.name and run.blocker in ("lock", "timezone"):
+            # A dry run takes no lock and no time, so it cannot meet these blockers.
+            evidence, about = f"{ended} was blocked. {run.message}", idleness_of(service)
+            yield Finding("last_run_blocked", Severity.NOTE, evidence, "", (service.command,), about, (run.blocker,))
+        cap, peak = patient.entry.service(service).memory_mb * MB, run.figures.get("peak_memory_bytes")
+        if isinstance(peak, int) and peak > cap:
+            evidence = f"{ended} used {size(peak)} of memory, over its `memory_mb` of {size(cap)}."
+            yield Finding("over_memory", Severity.NOTE, evidence, f"Lower `{service}.threads`, or raise `memory_mb`.")
+
+
+def _failure(patient: Patient, service: Service, run: RunRecord, evidence: str) -> Finding:
+    command, about = (service.command,), idleness_of(service)
+    if (lost := _LOST_CLAIM.search(run.message)) and patient.timeline.commit_at(lost[1]):
+        evidence = f"A run of {label(service)} lost {lost[1]} to another runner, which has committed it."
+        return Finding("run_overtaken", Severity.NOTE, evidence, "Nothing needs mending.")
+    if _THROTTLED.search(run.message):
+        remedy = f"Raise `attempts` in `storage_options`, or lower the `threads` or `pool_size` of `{service}`. Then:"
+        return Finding("throttled", Severity.WARNING, evidence, remedy, command, about)
+    remedy = "Mend what it names, then run it again."
+    return Finding("last_run_failed", Severity.WARNING, evidence, remedy, command, about, suspects_in(run.message))

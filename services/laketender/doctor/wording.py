@@ -1,0 +1,24 @@
+"""Findings in words, for the terminal and for Dagster."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from laketender.doctor.findings import Chain, Finding, Severity
+
+_TAKE_NO_LOCK = ("pause", "resume", "verify")
+
+
+def problems_among(found: Sequence[Chain]) -> list[Chain]:
+    """A table with none is healthy."""
+    return [chain for chain in found if chain.severity >= Severity.WARNING]
+
+
+def needs_lock(finding: Finding) -> bool:
+    return bool(finding.command) and finding.command[0] not in _TAKE_NO_LOCK
+
+
+def command_line(finding: Finding, table: str, options: Mapping[str, object]) -> str:
+    """For a shell. Of the `options` that the doctor was given, it carries on those that the command takes."""
+    name, *arguments = finding.command
+    flags = [f"--{key}={value}" for key, value in options.items() if key == "config" or needs_lock(finding)]
+    return shlex.join(["laketender", *name.split(), table, *arguments, *flags])
