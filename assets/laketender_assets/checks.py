@@ -8,10 +8,14 @@ import dagster as dg
 
 from laketender.health.measure import measure
 from laketender.outcome import Blocked, Done, Outcome
+from laketender.state.store import StateStore
+from laketender_assets.diagnoses import diagnosis_of, verdict_on
+from laketender_assets.resources import FLEET
 from laketender_assets.stages import GROUP, HUDI_TABLE, TABLES, VERIFY, Stage
 from laketender_assets.step import RESOURCES, known, metadata_of, step_of
 
 NOT_BLOCKED = "not_blocked"
+DOCTOR_KEY = dg.AssetCheckKey(HUDI_TABLE, "doctor")
 
 
 @contextmanager
@@ -42,10 +46,13 @@ def not_blocked_result(stage: Stage, outcome: Outcome) -> dg.AssetCheckResult:
 
 def not_blocked_event(stage: Stage, table: str, outcome: Outcome) -> dg.AssetCheckEvaluation:
     """The same verdict from a sensor, which needs no run to reach it."""
-    result = not_blocked_result(stage, outcome)
+    return check_event(dg.AssetCheckKey(stage.key, NOT_BLOCKED), table, not_blocked_result(stage, outcome))
+
+
+def check_event(check: dg.AssetCheckKey, table: str, result: dg.AssetCheckResult) -> dg.AssetCheckEvaluation:
     return dg.AssetCheckEvaluation(
-        stage.key,
-        NOT_BLOCKED,
+        check.asset_key,
+        check.name,
         result.passed,
         result.metadata,
         severity=result.severity,
@@ -95,3 +102,23 @@ def verify_check() -> dg.AssetChecksDefinition:
             op_tags=VERIFY.step_tags,
             required_resource_keys=RESOURCES,
         )(verify)
+
+
+def doctor_check() -> dg.AssetChecksDefinition:
+    def doctor(context: dg.AssetCheckExecutionContext) -> dg.AssetCheckResult:
+        config, table = getattr(context.resources, FLEET).config(), context.partition_key
+        if table not in config.tables:
+            raise dg.Failure(f"{table}: No such table is listed in {config.path or 'laketender.yaml'}.")
+        with StateStore(config.state_url) as store:
+            found = diagnosis_of(config.tables[table], store)
+            # The sensor reports only changes, and its last report is no longer the one on show.
+            store.save_probes(DOCTOR_KEY.name, {table: ""})
+        return verdict_on(table, found, config.path)
+
+    with _preview():
+        return dg.asset_check(
+            asset=HUDI_TABLE,
+            description="What is wrong with the table, its root cause, and the command that mends it.",
+            partitions_def=TABLES,
+            required_resource_keys={FLEET},
+        )(doctor)

@@ -9,6 +9,7 @@ from laketender_assets.assets import all_assets
 from laketender_assets.checks import verify_check
 from laketender_assets.resources import FLEET, OPTIONS, STEP_VALUES, Fleet, Options
 from laketender_assets.stages import COMPACTION
+from laketender_orchestration.doctor import doctor_definitions
 from laketender_orchestration.health_sensor import health_sensor
 from laketender_orchestration.jobs import JOBS, define_job, local_executor
 from laketender_orchestration.schedules import all_schedules
@@ -29,7 +30,7 @@ def laketender_definitions(
     """
     fleet = Fleet(Path(config).absolute() if config else None)
     executor = executor or local_executor(fleet.config().defaults.service(COMPACTION.service).threads)
-    return dg.Definitions(
+    services = dg.Definitions(
         assets=all_assets(),
         asset_checks=[verify_check()],
         jobs=[define_job(job, executor) for job in JOBS],
@@ -41,3 +42,4 @@ def laketender_definitions(
             STEP_VALUES: io_manager or dg.FilesystemIOManager(),
         },
     )
+    return dg.Definitions.merge(services, doctor_definitions(fleet, sensor_interval_seconds))

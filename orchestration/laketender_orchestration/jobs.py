@@ -6,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 
+from laketender_assets.checks import DOCTOR_KEY
 from laketender_assets.stages import COMPACTION, COMPACTION_PLAN, STAGES, Stage
 
 # Retrying from the failure would skip batches that never started, and reuse a claim on the plan that has lapsed.
@@ -38,7 +39,7 @@ def define_job(job: Job, compaction_executor: dg.ExecutorDefinition) -> Any:
     """The other stages are one step each, which the run's own process executes."""
     return dg.define_asset_job(
         job.name,
-        [stage.key for stage in job.stages],
+        dg.AssetSelection.assets(*(stage.key for stage in job.stages)) - dg.AssetSelection.checks(DOCTOR_KEY),
         description=" ".join(stage.description for stage in job.stages),
         run_tags=_TAGS,
         executor_def=compaction_executor if COMPACTION in job.stages else dg.in_process_executor,

@@ -1,0 +1,87 @@
+"""The doctor's findings as an asset check."""
+
+import shlex
+import time
+
+import dagster as dg
+import pytest
+
+from laketender.outcome import Failed
+from laketender_assets import history
+from laketender_assets.stages import CLEANING
+from laketender_orchestration import doctor
+from tests.support.command_line import run
+from tests.support.history import stored
+
+
+def texts(check):
+    return {name: value.value for name, value in check.metadata.items()}
+
+
+@pytest.fixture
+def tick(lake, monkeypatch):
+    """Lets the sensors look, and gives the tables that were examined and the checks that were reported."""
+    examined, events, examine = [], [], doctor._examine
+    monkeypatch.setattr(doctor, "_examine", lambda entry, store: examined.append(entry.name) or examine(entry, store))
+    monkeypatch.setattr(lake.instance, "report_runless_asset_event", events.append)
+
+    def tick():
+        lake.daemon.tick("table_health")
+        examined.clear()
+        events.clear()
+        lake.daemon.tick("table_doctor")
+        return sorted(examined), {one.partition: one for one in events}
+
+    return tick
+
+
+def test_by_hand_it_shows_the_commands_findings_and_a_command_that_mends_them(lake):
+    table = lake.table("it's *mine*", updates=0)
+    write = table.leave_pending([0], heartbeat_age=600)
+    before = stored(table.path)
+
+    (check,) = lake.run("doctor", "it's *mine*").get_asset_check_evaluations()
+
+    assert stored(table.path) == before
+    assert (check.check_name, check.partition, check.passed) == ("doctor", "it's *mine*", False)
+    assert (check.description, check.severity) == ("1 problem: dead write.", dg.AssetCheckSeverity.WARN)
+    (finding,) = run("doctor", "it's *mine*", "--config", lake.file, "--json").json["findings"]
+    assert write in texts(check)["1. cause: dead_write"]
+    assert (texts(check)["1. remedy"], texts(check)["1. run this"]) == (finding["remedy"], finding["command"])
+
+    run(*shlex.split(finding["command"])[1:])
+    assert [one.passed for one in lake.run("doctor", "it's *mine*").get_asset_check_evaluations()] == [True]
+
+
+def test_unasked_it_reports_only_changes_and_leaves_quiet_tables_alone(lake, tick, monkeypatch):
+    sound, _ = lake.table("sound", updates=0), lake.table("failing", updates=0)
+    lake.configure("gone", path=str(lake.folder / "gone"))
+
+    _, checks = tick()
+    assert {table: check.passed for table, check in checks.items()} == {"sound": True, "failing": True, "gone": False}
+    assert checks["gone"].severity is dg.AssetCheckSeverity.ERROR
+    assert tick() == ([], {})
+
+    sound.leave_pending([0], heartbeat_age=600)
+    for attempt in ("first", "second"):
+        history.record(lake.store, "failing", CLEANING, Failed("The disk is full."), time.time(), attempt)
+        examined, checks = tick()
+        assert (examined, list(checks)) == (["failing"], ["failing"] if attempt == "first" else [])
+
+    monkeypatch.setattr(doctor, "WATCH_SECONDS", 0)
+    examined, checks = tick()
+    assert (examined, list(checks)) == (["failing", "gone", "sound"], ["sound"])
+    assert "1. cause: dead_write" in checks["sound"].metadata
+
+    monkeypatch.setattr(doctor, "WATCH_SECONDS", 900)
+    run("recover", "sound", "--config", lake.file)
+    assert {table: check.passed for table, check in tick()[1].items()} == {"sound": True}
+
+
+def test_a_tick_takes_few_tables_and_those_in_trouble_first(lake, tick, monkeypatch):
+    monkeypatch.setattr(doctor, "TABLES_A_TICK", 1)
+    for name in "abc":
+        lake.table(name, updates=0)
+    lake.store.back_off("c", "compaction")
+
+    assert [tick()[0] for _ in range(4)] == [["c"], ["a"], ["b"], []]
