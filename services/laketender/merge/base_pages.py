@@ -1,117 +1,165 @@
 """A few rows of a large row group, from only the pages that hold them.
 
-Arrow reads whole column chunks. So each column's pages, found by the offset index, become a small Parquet file.
+Arrow reads whole column chunks. So each leaf's pages, found by the offset index, become a small Parquet file.
+The leaves of a nested column break into pages at different rows, and are put together again afterwards.
 """
 
-from collections.abc import Collection, Iterator
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
+from itertools import groupby, islice, pairwise
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from laketender.errors import DamagedError
 from laketender.formats.parquet import thrift
 from laketender.formats.parquet.chunks import ChunkField, MetaField
 from laketender.formats.parquet.footer import MAGIC, ElementField, FileField, Footer, GroupField
-from laketender.formats.parquet.thrift import I32, I64, STRUCT, Struct
+from laketender.formats.parquet.inflating import (
+    GZIP,
+    UNCOMPRESSED,
+    Page,
+    PageField,
+    ReadRange,
+    chunk_span,
+    file_metadata,
+    placed_chunk,
+    read_pages,
+)
+from laketender.formats.parquet.thrift import I32, I64, Struct
+from laketender.formats.parquet.values import leaf_fields
 from laketender.storage.store import Storage
 
 _PAGE_OFFSET, _PAGE_SIZE, _FIRST_ROW = 1, 2, 3
-_HEADER_OF_TYPE = {0: 5, 3: 8}
-"""The field of a page header that counts a data page's values, for both versions."""
-_KEPT_META = range(1, MetaField.CODEC + 1)
+_VALUES = 1
+_DICTIONARY_ENCODINGS = (2, 8)
 
 
 @dataclass(frozen=True)
-class Excerpt:
-    file: bytes
-    places: np.ndarray
-    """Where the wanted rows are in it."""
+class Column:
+    """A top-level one."""
+
+    elements: list[Struct]
+    leaves: range
+
+    @property
+    def name(self) -> str:
+        return self.elements[0].binary(ElementField.NAME).decode(errors="replace")
 
 
-def excerpts(
-    storage: Storage, path: str, footer: Footer, group: int, names: Collection[str], rows: np.ndarray
-) -> list[Excerpt] | None:
-    """One for each of the columns that the file has. `rows` count from the group's start. None with no index."""
-    entries = footer.row_groups[group].structs(GroupField.CHUNKS)
-    if not all(ChunkField.OFFSET_INDEX in entry for entry in entries):
-        return None
-    starts = [entry.count(ChunkField.OFFSET_INDEX) for entry in entries]
-    end = max(entry.count(ChunkField.OFFSET_INDEX) + entry.count(ChunkField.OFFSET_INDEX_SIZE) for entry in entries)
-    indexes = storage.read(path, min(starts), end)
-
-    def excerpt(elements: list[Struct], leaves: range) -> Excerpt:
-        pages = [thrift.decode(indexes, starts[leaf] - min(starts))[0].structs(1) for leaf in leaves]
-        firsts = [np.array([page.count(_FIRST_ROW) for page in each]) for each in pages]
-        # A nested column's leaves break into pages at different rows, so a stretch runs between shared breaks.
-        breaks = np.append(reduce(np.intersect1d, firsts), footer.group_rows[group])
-        homes = np.searchsorted(breaks, rows, "right") - 1
-        sizes = np.diff(breaks) * np.isin(np.arange(len(breaks) - 1), homes)
-        body, chunks = bytearray(MAGIC), []
-        for leaf, each, first in zip(leaves, pages, firsts, strict=True):
-            wanted = [each[index] for index in np.flatnonzero(sizes[np.searchsorted(breaks, first, "right") - 1])]
-            chunks.append(_append_chunk(body, storage, path, entries[leaf].struct(ChunkField.META), each[0], wanted))
-        places = (np.cumsum(sizes) - sizes)[homes] + rows - breaks[homes]
-        return Excerpt(_closed(body, footer, elements, chunks, int(sizes.sum())), places)
-
-    columns = [each for each in _columns(footer) if each[0][0].binary(ElementField.NAME).decode() in names]
-    with ThreadPoolExecutor(storage.requests_at_once) as pool:
-        return list(pool.map(lambda column: excerpt(*column), columns))
-
-
-def _columns(footer: Footer) -> Iterator[tuple[list[Struct], range]]:
-    """Each top-level column's schema elements, and the numbers of its leaves."""
+def columns_of(footer: Footer) -> Iterator[Column]:
     elements, first_leaf, leaf, awaited = list[Struct](), 0, 0, 1
     for element in footer.struct.structs(FileField.SCHEMA)[1:]:
         children = element.count(ElementField.CHILDREN, 0)
         elements.append(element)
         leaf, awaited = leaf + (not children), awaited + children - 1
         if not awaited:
-            yield elements, range(first_leaf, leaf)
+            yield Column(elements, range(first_leaf, leaf))
             elements, first_leaf, awaited = [], leaf, 1
 
 
-def _append_chunk(
-    body: bytearray, storage: Storage, path: str, meta: Struct, first: Struct, pages: list[Struct]
-) -> Struct:
-    start, values = len(body), 0
-    # Whatever precedes the first data page is the dictionary.
-    dictionary = meta.count(MetaField.DICTIONARY_PAGE, 0) or meta.count(MetaField.DATA_PAGE)
-    if dictionary < first.count(_PAGE_OFFSET):
-        body += storage.read(path, dictionary, first.count(_PAGE_OFFSET))
-    for page in pages:
-        data = storage.read(path, page.count(_PAGE_OFFSET), page.count(_PAGE_OFFSET) + page.count(_PAGE_SIZE))
-        header, _ = thrift.decode(data)
-        values += header.struct(_HEADER_OF_TYPE.get(header.count(1), 0)).count(1)
-        body += data
-    size = len(body) - start
-    numbers = {
-        MetaField.VALUES: values,
-        MetaField.RAW_SIZE: size,
-        MetaField.STORED_SIZE: size,
-        MetaField.DATA_PAGE: start,
-    }
-    fields = {number: meta.fields[number] for number in _KEPT_META} | {key: (I64, n) for key, n in numbers.items()}
-    return Struct({ChunkField.OFFSET: (I64, start), ChunkField.META: (STRUCT, Struct(fields))})
+def picked_rows(
+    storage: Storage, path: str, footer: Footer, group: int, names: Collection[str], rows: np.ndarray
+) -> pa.Table | None:
+    """Those of `names` that the file has. `rows` ascend, and count from the group's start. None with no index."""
+    entries = footer.row_groups[group].structs(GroupField.CHUNKS)
+    if not all(ChunkField.OFFSET_INDEX in entry for entry in entries):
+        return None
+    starts = [entry.count(ChunkField.OFFSET_INDEX) for entry in entries]
+    end = max(entry.count(ChunkField.OFFSET_INDEX) + entry.count(ChunkField.OFFSET_INDEX_SIZE) for entry in entries)
+    read, first_index = partial(storage.read, path), min(starts)
+    indexes = read(first_index, min(end, footer.start))
+
+    def pick(column: Column, leaf: int) -> tuple[pa.DataType, pa.Array]:
+        pages = thrift.decode(indexes, starts[leaf] - first_index)[0].structs(1)
+        breaks = [*(page.count(_FIRST_ROW) for page in pages), footer.group_rows[group]]
+        if breaks[0] or any(one >= other for one, other in pairwise(breaks)):
+            raise DamagedError(f"the offset index of {column.name} does not cover its rows")
+        count, places, wanted = 0, list[int](), []
+        for home, within in groupby(rows.tolist(), lambda row: bisect_right(breaks, row) - 1):
+            places += [count + row - breaks[home] for row in within]
+            count += breaks[home + 1] - breaks[home]
+            wanted.append(pages[home])
+        meta = entries[leaf].struct(ChunkField.META)
+        body, chunk = _chunk(meta, _pages(read, chunk_span(meta, footer), pages[0], wanted))
+        return _values(body, _metadata(footer, column, chunk, count), leaf - column.leaves.start, places)
+
+    columns = [each for each in columns_of(footer) if each.name in names]
+    with ThreadPoolExecutor(max(storage.requests_at_once, pa.cpu_count())) as pool:
+        picks = [pool.map(partial(pick, column), column.leaves) for column in columns]
+        arrays = [_zipped(found[0][0], [values for _, values in found]) for found in map(list, picks)]
+    return pa.table(arrays, [each.name for each in columns])
 
 
-def _closed(body: bytearray, footer: Footer, elements: list[Struct], chunks: list[Struct], rows: int) -> bytes:
+def _pages(read: ReadRange, chunk: tuple[int, int], first: Struct, wanted: list[Struct]) -> list[Page]:
+    """The wanted data pages, after the dictionary if they use it."""
+
+    def between(start: int, end: int) -> Iterator[Page]:
+        if not chunk[0] <= start <= end <= chunk[1]:
+            raise DamagedError("an offset index points outside its column")
+        data = memoryview(read(start, end))
+        return read_pages(lambda start, end: data[start:end], 0, len(data))
+
+    starts = [each.count(_PAGE_OFFSET) for each in wanted]
+    pages = [page for at, each in zip(starts, wanted, strict=True) for page in between(at, at + each.count(_PAGE_SIZE))]
+    if any(_encoding(page) in _DICTIONARY_ENCODINGS for page in pages):
+        return [*between(chunk[0], first.count(_PAGE_OFFSET)), *pages]
+    return pages
+
+
+def _encoding(page: Page) -> int:
+    if PageField.DATA_V2 in page.header:
+        return page.header.struct(PageField.DATA_V2).count(4)
+    return page.header.struct(PageField.DATA).count(2)
+
+
+def _chunk(meta: Struct, pages: list[Page]) -> tuple[bytes, Struct]:
+    """A file's body, and the entry for its one chunk."""
+    codec, kinds = meta.count(MetaField.CODEC), (PageField.DATA, PageField.DATA_V2)
+    values = sum(page.header.struct(kind).count(_VALUES) for page in pages for kind in kinds if kind in page.header)
+    if codec == GZIP:
+        codec, pages = UNCOMPRESSED, [page.inflated() for page in pages]
+    body = b"".join([MAGIC, *(piece for page in pages for piece in page.pieces)])
+    return body, placed_chunk(meta, codec, len(MAGIC), len(body) - len(MAGIC), values)
+
+
+def _metadata(footer: Footer, column: Column, chunk: Struct, rows: int) -> pq.FileMetaData:
+    """The chunk stands in for every leaf of the column, of which only its own is read."""
     root = footer.struct.structs(FileField.SCHEMA)[0].changed({ElementField.CHILDREN: (I32, 1)})
-    group = Struct(
-        {
-            GroupField.CHUNKS: thrift.struct_list(chunks),
-            GroupField.RAW_SIZE: (I64, len(body)),
-            GroupField.ROWS: (I64, rows),
-        }
-    )
-    own = footer.struct.changed(
-        {
-            FileField.SCHEMA: thrift.struct_list([root, *elements]),
-            FileField.ROWS: (I64, rows),
-            FileField.ROW_GROUPS: thrift.struct_list([group]),
-            FileField.KEY_VALUES: None,
-            FileField.COLUMN_ORDERS: None,
-        }
-    )
-    encoded = thrift.encode(own)
-    return b"".join([body, encoded, len(encoded).to_bytes(4, "little"), MAGIC])
+    chunks = thrift.struct_list([chunk] * len(column.leaves))
+    group = Struct({GroupField.CHUNKS: chunks, GroupField.RAW_SIZE: (I64, 0), GroupField.ROWS: (I64, rows)})
+    own = {
+        FileField.SCHEMA: thrift.struct_list([root, *column.elements]),
+        FileField.ROWS: (I64, rows),
+        FileField.KEY_VALUES: None,
+        FileField.COLUMN_ORDERS: None,
+    }
+    return file_metadata(Footer(footer.struct.changed(own), footer.start), [group])
+
+
+def _values(body: bytes, metadata: pq.FileMetaData, leaf: int, places: list[int]) -> tuple[pa.DataType, pa.Array]:
+    """The type of the whole column, and its values with only this leaf in them."""
+    reader = pq.ParquetReader()
+    options = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
+    reader.open(pa.BufferReader(body), metadata=metadata, **options)
+    batch = next(reader.iter_batches(places[-1] + 1, [0], [leaf], use_threads=False), None)
+    if batch is None:
+        raise DamagedError("a page holds fewer rows than the offset index says")
+    return reader.schema_arrow.field(0).type, batch.column(0).take(np.array(places))
+
+
+def _zipped(kind: pa.DataType, leaves: Sequence[pa.Array]) -> pa.Array:
+    """One array from several of the same rows, which each hold one of its leaves and begin at offset 0."""
+    first = leaves[0]
+    if len(leaves) == 1:
+        return first
+    inner = iter([each.field(0) if pa.types.is_struct(kind) else each.values for each in leaves])
+    fields = [kind.field(number) for number in range(kind.num_fields)]
+    children = [_zipped(field.type, list(islice(inner, len(leaf_fields(field))))) for field in fields]
+    if any(len(child) != len(children[0]) for child in children):
+        raise DamagedError("the parts of a nested column differ in length")
+    return pa.Array.from_buffers(kind, len(first), first.buffers()[: kind.num_buffers], children=children)

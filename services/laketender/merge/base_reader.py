@@ -1,9 +1,11 @@
 """Reads a base file under the table's schema, a bounded number of rows at a time."""
 
+import io
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -11,14 +13,20 @@ import pyarrow.parquet as pq
 
 from laketender.errors import DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, project
-from laketender.formats.parquet.footer import read_footer
-from laketender.merge.base_pages import excerpts
+from laketender.formats.parquet import thrift
+from laketender.formats.parquet.footer import MAGIC, Footer
+from laketender.formats.parquet.inflating import Inflation
+from laketender.merge.base_pages import columns_of, picked_rows
+from laketender.merge.base_ranges import reading_spans
 from laketender.merge.evolution import evolved, filled_out
 from laketender.merge.rules import WAY_OUT
 from laketender.storage.store import Storage
 from laketender.table.files import BaseFile
 
 _STREAM_BUFFER = 1 << 17
+_INFLATED_BUFFER = 1 << 14
+_WORTH_INFLATING = 32 << 10
+"""The mean size of a file's chunks from which libdeflate makes up for the work of getting it the pages."""
 _FIRST_BATCH_ROWS = 256
 _FEW_ROWS, _FEW_AMONG = 100, 1000
 """Up to so many rows, and one in so many, are read page by page."""
@@ -28,19 +36,27 @@ _FEW_ROWS, _FEW_AMONG = 100, 1000
 def parquet_errors(origin: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, DamagedError) as error:
+        if isinstance(error, DamagedError) and origin in str(error):
+            raise
         # Arrow reports bad bytes as an OSError of its own making; the store's have a number or a class.
         if isinstance(error, MemoryError) or getattr(error, "errno", None) or type(error) in OSError.__subclasses__():
             raise
         raise DamagedError(f"Parquet in {origin} cannot be read ({error}). Restore the file from a copy.") from error
 
 
-def open_parquet(source: object, *, remote: bool = False, metadata: pq.FileMetaData | None = None) -> pq.ParquetFile:
+def open_parquet(
+    source: object,
+    *,
+    remote: bool = False,
+    metadata: pq.FileMetaData | None = None,
+    buffer_size: int = _STREAM_BUFFER,
+) -> pq.ParquetFile:
     return pq.ParquetFile(
         source,
         metadata=metadata,
         pre_buffer=remote,
-        buffer_size=0 if remote else _STREAM_BUFFER,
+        buffer_size=0 if remote else buffer_size,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
     )
@@ -49,13 +65,17 @@ def open_parquet(source: object, *, remote: bool = False, metadata: pq.FileMetaD
 def read_group(file: pq.ParquetFile, group: int, names: Collection[str], most_bytes: int) -> Iterator[pa.Table]:
     """Those of `names` that the file has. A sample sizes the batches: a footer does not say what rows decode to."""
     wanted, count = [name for name in file.schema_arrow.names if name in names], file.metadata.row_group(group).num_rows
-    if not count:
+    batches = file.iter_batches(_FIRST_BATCH_ROWS if wanted else count or 1, [group], wanted, use_threads=False)
+    if not count or (sample := next(batches, None)) is None:
         return
-    size = count
-    if count > _FIRST_BATCH_ROWS and wanted:
-        sample = next(file.iter_batches(_FIRST_BATCH_ROWS, [group], wanted, use_threads=False))
-        size = max(1, min(count, most_bytes * len(sample) // max(1, sample.nbytes)))
-    for batch in file.iter_batches(size, [group], wanted, use_threads=False):
+    size = max(1, min(count, most_bytes * len(sample) // max(1, sample.nbytes)))
+    if size > len(sample):
+        file.reader.set_batch_size(size - len(sample))
+        yield pa.Table.from_batches([sample, *islice(batches, 1)])
+    else:
+        yield from (pa.Table.from_batches([sample[start : start + size]]) for start in range(0, len(sample), size))
+    file.reader.set_batch_size(size)
+    for batch in batches:
         yield pa.Table.from_batches([batch])
 
 
@@ -68,6 +88,7 @@ class BaseReader:
     metadata: pq.FileMetaData
     columns: pa.Schema
     """As they are stored."""
+    size: int
 
     @classmethod
     def open(cls, storage: Storage, base: BaseFile, schema: Schema) -> "BaseReader":
@@ -77,40 +98,48 @@ class BaseReader:
             raise RefusedError(f"{what} are not served, and {base.path} is one. {WAY_OUT}", what)
         with storage.reading(base.path) as source, parquet_errors(origin):
             file = open_parquet(source)
-            return cls(storage, base.path, origin, schema, file.metadata, file.schema_arrow)
+            return cls(storage, base.path, origin, schema, file.metadata, file.schema_arrow, base.size)
 
-    @property
+    @cached_property
     def group_starts(self) -> list[int]:
         """The first row of each row group, and then the number of rows."""
         sizes = [self.metadata.row_group(group).num_rows for group in range(self.metadata.num_row_groups)]
         return list(np.cumsum([0, *sizes]).tolist())
 
     def batches(
-        self, names: Collection[str], most_bytes: int, rows: np.ndarray | None = None
+        self, names: Collection[str], most_bytes: int, rows: np.ndarray | None = None, *, group: int | None = None
     ) -> Iterator[tuple[int, pa.Table]]:
-        """Each batch with the number of its first row. Given `rows`, reading stops short of what holds none of them."""
+        """Each batch with the number of its first row, of one row group or of all.
+
+        Given `rows`, reading stops short of what holds none of them.
+        """
         schema, starts = project(self.schema, names), self.group_starts
-        with self._file() as file:
-            for group, (start, end) in enumerate(pairwise(starts)):
-                if rows is not None:
-                    within = rows[slice(*np.searchsorted(rows, [start, end]))]
-                    are_few = 0 < len(within) <= min(_FEW_ROWS, (end - start) // _FEW_AMONG)
-                    if are_few and (picked := self._picked(group, schema, within - start)) is not None:
-                        yield from ((row, picked.slice(index, 1)) for index, row in enumerate(within.tolist()))
-                        continue
-                    end = int(within[-1]) + 1 if len(within) else start
-                batches = read_group(file, group, names, most_bytes)
-                while start < end:
-                    if (batch := next(batches, None)) is None:
-                        raise DamagedError(
-                            f"{self.origin} holds fewer rows than its footer says. Restore it from a copy."
-                        )
-                    yield start, filled_out(evolved(batch, schema, self.origin), len(batch), schema)
-                    start += len(batch)
+        for each in range(len(starts) - 1) if group is None else [group]:
+            start, end = starts[each : each + 2]
+            if rows is not None:
+                within = rows[slice(*np.searchsorted(rows, [start, end]))]
+                are_few = 0 < len(within) <= min(_FEW_ROWS, (end - start) // _FEW_AMONG)
+                if are_few and (picked := self._picked(each, schema, within - start)) is not None:
+                    yield from ((row, picked.slice(index, 1)) for index, row in enumerate(within.tolist()))
+                    continue
+                end = int(within[-1]) + 1 if len(within) else start
+            if start < end:
+                yield from self._stretch(each, schema, most_bytes, start, end)
+
+    def _stretch(
+        self, group: int, schema: Schema, most_bytes: int, start: int, end: int
+    ) -> Iterator[tuple[int, pa.Table]]:
+        with self._file(group, schema.names) as file:
+            batches = read_group(file, group, schema.names, most_bytes)
+            while start < end:
+                if (batch := next(batches, None)) is None:
+                    raise DamagedError(f"{self.origin} holds fewer rows than its footer says. Restore it from a copy.")
+                yield start, filled_out(evolved(batch, schema, self.origin), len(batch), schema)
+                start += len(batch)
 
     def column(self, group: int, name: str) -> pa.ChunkedArray:
         schema, count = project(self.schema, [name]), self.metadata.row_group(group).num_rows
-        with self._file() as file:
+        with self._file(group, [name]) as file:
             rows = file.read_row_group(group, [name], use_threads=False)
         if len(rows) != count:
             raise DamagedError(
@@ -118,16 +147,36 @@ class BaseReader:
             )
         return filled_out(evolved(rows, schema, self.origin), count, schema)[name]
 
-    def _picked(self, group: int, schema: Schema, rows: np.ndarray) -> pa.Table | None:
-        with self.storage.reading(self.path) as source:
-            footer = read_footer(source)
-        if (found := excerpts(self.storage, self.path, footer, group, schema.names, rows)) is None:
-            return None
-        tables = [open_parquet(pa.BufferReader(each.file)).read(use_threads=False).take(each.places) for each in found]
-        picked = pa.table({table.column_names[0]: table.column(0) for table in tables})
-        return filled_out(evolved(picked, schema, self.origin), len(rows), schema)
-
     @contextmanager
-    def _file(self) -> Iterator[pq.ParquetFile]:
-        with self.storage.reading(self.path) as source, parquet_errors(self.origin):
-            yield open_parquet(source, remote=not self.storage.is_local, metadata=self.metadata)
+    def _file(self, group: int, names: Collection[str]) -> Iterator[pq.ParquetFile]:
+        """For reading these columns of this row group, in the calling thread."""
+        with parquet_errors(self.origin):
+            inflation = self._inflation
+        if inflation is None:
+            with self.storage.reading(self.path) as source, parquet_errors(self.origin):
+                yield open_parquet(source, remote=not self.storage.is_local, metadata=self.metadata)
+            return
+        first = group * self.metadata.num_columns
+        spans = [inflation.spans[first + leaf] for name in names for leaf in self._leaves.get(name, ())]
+        with reading_spans(self.storage, self.path, spans) as read, parquet_errors(self.origin):
+            yield open_parquet(inflation.file(read), metadata=inflation.metadata, buffer_size=_INFLATED_BUFFER)
+
+    def _picked(self, group: int, schema: Schema, rows: np.ndarray) -> pa.Table | None:
+        with parquet_errors(self.origin):
+            picked = picked_rows(self.storage, self.path, self._footer, group, schema.names, rows)
+        return None if picked is None else filled_out(evolved(picked, schema, self.origin), len(rows), schema)
+
+    @cached_property
+    def _footer(self) -> Footer:
+        """From Arrow's copy, which spares a request."""
+        self.metadata.write_metadata_file(sink := io.BytesIO())
+        return Footer(thrift.decode(sink.getbuffer(), len(MAGIC))[0], self.size)
+
+    @cached_property
+    def _leaves(self) -> dict[str, range]:
+        return {column.name: column.leaves for column in columns_of(self._footer)}
+
+    @cached_property
+    def _inflation(self) -> Inflation | None:
+        chunks = self.metadata.num_row_groups * self.metadata.num_columns
+        return Inflation.of(self._footer) if self.size >= chunks * _WORTH_INFLATING else None

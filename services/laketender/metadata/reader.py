@@ -1,7 +1,7 @@
 """A snapshot of the metadata table, in which only what the data table has committed counts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -28,6 +28,7 @@ from laketender.table.view import TableView, load_view
 CREATION = "0" * 14
 """How the times of the commits that create an index begin, on a table with no commit yet."""
 _LOG_BYTES_HELD = 32 * MB
+_SHARDS_AT_ONCE = 4
 _ESCAPED_IN_FILE_IDS = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^_-]""")
 
 
@@ -134,21 +135,23 @@ class IndexReader:
             yield from self.open(file_slice).scan()
 
     def seek(self, index: str, keys: pa.Array | Sequence[bytes], partition: str | None = None) -> Cells:
-        keys = binary(keys)
-        return concat([shard.seek(own) for shard, own in self._routed(index, keys, partition)])
+        return self._ask(self._routed(index, binary(keys), partition), Shard.seek)
 
     def seek_prefixes(self, index: str, prefixes: Sequence[bytes], *, routed: bool = False) -> Cells:
         """Prefixes are `routed` if they alone decide the shard."""
-        if routed:
-            return concat([one.seek_prefixes(own.to_pylist()) for one, own in self._routed(index, binary(prefixes))])
-        return concat([self.open(one).seek_prefixes(prefixes) for one in self.shards(index) if prefixes])
+        wanted = binary(prefixes)
+        asked = self._routed(index, wanted) if routed else [(one, wanted) for one in self.shards(index) if prefixes]
+        return self._ask(asked, lambda shard, own: shard.seek_prefixes(own.to_pylist()))
 
-    def _routed(self, index: str, keys: pa.Array, partition: str | None = None) -> Iterator[tuple[Shard, pa.Array]]:
+    def _routed(self, index: str, keys: pa.Array, partition: str | None = None) -> list[tuple[FileSlice, pa.Array]]:
         ids, groups = self.shard_ids(index, partition), self.view(index).groups
         numbers = shard_numbers(keys, len(ids) or 1)
-        for number in np.unique(numbers) if ids else ():
-            if group := groups.get((index, ids[number])):
-                yield self.open(group.current), keys.filter(numbers == number)
+        found = {number: groups.get((index, ids[number])) for number in np.flatnonzero(np.bincount(numbers)) if ids}
+        return [(group.current, keys.filter(numbers == number)) for number, group in found.items() if group]
+
+    def _ask(self, asked: Sequence[tuple[FileSlice, pa.Array]], question: Callable[[Shard, pa.Array], Cells]) -> Cells:
+        with ThreadPoolExecutor(min(pa.cpu_count(), _SHARDS_AT_ONCE)) as pool:
+            return concat(list(pool.map(lambda each: question(self.open(each[0]), each[1]), asked)))
 
     @cached_property
     def _later_data_timeline(self) -> Timeline:

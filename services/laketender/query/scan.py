@@ -1,7 +1,7 @@
-"""What all queries share: one listing of the timeline, a choice of columns, a filter, and slices merged in turn."""
+"""What all queries share: one listing of the timeline, a choice of columns, a filter, and the merge of slices."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ from laketender.formats.avro.schema import Schema, parse_schema
 from laketender.merge.fields import Values, top_columns
 from laketender.merge.merger import Merger
 from laketender.query.conditions import Condition
+from laketender.query.interleaving import interleaved
 from laketender.query.moment import NOW, Moment
 from laketender.query.partition_values import partition_texts, partition_value
 from laketender.query.where import parse_where
@@ -23,6 +24,9 @@ from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
 
 DEFAULT_MEMORY = 1024 * MB
+_LEAST_SHARE = 256 * MB
+_MEMORY_PER_LOG_BYTE = 8
+"""With less, a merge would spill sooner than it does alone, which costs more than a thread gains."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,14 @@ class Scan:
             chosen = rows.select(self.names)
             yield chosen.filter(self.condition.holds(rows)) if self.condition else chosen
 
-    def stream(self, slices: Iterable[FileSlice], keys: Values | None = None) -> pa.RecordBatchReader:
-        return as_stream(self.schema, (rows for each in slices for rows in self.rows(each, keys)))
+    def stream(self, slices: Sequence[FileSlice], keys: Values | None = None) -> pa.RecordBatchReader:
+        """Several slices are merged at once, as far as the memory that they share goes."""
+        memory = self.merger.memory_bytes
+        largest_logs = max((each.log_bytes for each in slices), default=0)
+        share = max(_LEAST_SHARE, _MEMORY_PER_LOG_BYTE * largest_logs)
+        at_once = max(1, min(pa.cpu_count(), len(slices), memory // share))
+        scan = replace(self, merger=replace(self.merger, memory_bytes=memory // at_once))
+        return as_stream(self.schema, interleaved((scan.rows(each, keys) for each in slices), at_once))
 
 
 def as_stream(schema: pa.Schema, tables: Iterable[pa.Table]) -> pa.RecordBatchReader:
