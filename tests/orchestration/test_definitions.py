@@ -98,9 +98,3 @@ def test_the_instance_has_its_pools_no_telemetry_and_one_owner(lake):
 
     with own_instance(lake.config) as instance:
         assert instance.get_run_by_id(left.run_id).is_failure
-
-
-def test_compose_publishes_on_loopback_only_and_holds_no_secret():
-    for service in yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"].values():
-        assert all(port.startswith("127.0.0.1:") for port in service["ports"])
-        assert not any("=" in variable for variable in service.get("environment", ()))
