@@ -16,10 +16,13 @@ CHARTED = {
     "small_files": "Small files",
     "pending_compactions": "Pending compactions",
     "oldest_plan_age_seconds": "Age of the oldest plan",
+    "oldest_uncompacted_age_seconds": "Age of the oldest log",
     "metadata_delta_commits": "Metadata table's lag",
     "active_instants": "Active instants",
     "records_updated": "Records updated by recent writes",
+    "commit_p50_seconds": "Commit latency, P50",
     "commit_p95_seconds": "Commit latency, P95",
+    "commit_p99_seconds": "Commit latency, P99",
     "lookup_seconds": "Lookup latency",
 }
 
@@ -57,4 +60,6 @@ def _chart(name: str, title: str, samples: Sequence[Sample]) -> Chart | None:
     if not (highest := max(peaks.values(), default=0)):
         return None
     points = " ".join(f"{x},{HEIGHT - value / highest * HEIGHT:.1f}" for x, value in peaks.items())
-    return Chart(title, units.figure(name, samples[-1].figures.get(name)), units.figure(name, highest), points)
+    known = (one.figures.get(name) for one in reversed(samples))
+    now = next(one for one in known if one is not None or name != "lookup_seconds")
+    return Chart(title, units.figure(name, now), units.figure(name, highest), points)

@@ -1,6 +1,7 @@
 """One self-contained HTML page of a fleet's health. It has no script, and loads nothing."""
 
 import heapq
+import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -57,7 +58,7 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = {"units": units, "wording": wording, "charts": charts, "now": time.time()}
+    helpers = {"units": units, "wording": wording, "charts": charts, "quote": shlex.quote, "now": time.time()}
     return templates.get_template("page.html").render(readings=readings, details=details, standing=standing, **helpers)
 
 

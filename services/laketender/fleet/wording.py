@@ -1,35 +1,68 @@
 """A table's health in words, for the terminal and for the page."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from laketender.config.model import TableConfig
 from laketender.config.services import Service
 from laketender.fleet.ranking import strain
 from laketender.fleet.standing import Standing
-from laketender.health.model import Health
+from laketender.fleet.survey import Reading
+from laketender.health.model import RECENT_WRITES, Health
 from laketender.health.units import counted, figure, label, moment, ratio, size, span
 
-HEADINGS = ("Worst ratio", "Overall", "Plans", "Files", "Small", "Size", "Meta lag", "Last write")
 LEGEND = (
     "Ratios are log bytes over base bytes. Plans are pending ones, with the oldest one's age. "
-    "Meta lag is the metadata table's delta commits since its last compaction."
+    "Meta lag is the metadata table's delta commits since its last compaction. "
+    f"Upserted records and commit times are those of the last {RECENT_WRITES} writes."
 )
 
 
-def summary_cells(health: Health) -> Sequence[str]:
-    """Under `HEADINGS`."""
+def _span(seconds: float | None) -> str:
+    return "-" if seconds is None else span(seconds)
+
+
+def _plans_cell(health: Health) -> str:
     plans = health.pending_compactions + health.pending_clusterings
-    return (
-        ratio(health.worst_ratio) if health.merge_on_read else "-",
-        ratio(health.overall_ratio) if health.merge_on_read else "-",
-        f"{plans} ({span(health.oldest_plan_age_seconds or 0)})" if plans else "0",
-        f"{health.base_files + health.log_files:,}",
-        f"{health.small_files:,}",
-        size(health.base_bytes + health.log_bytes),
-        "-" if health.metadata_delta_commits is None else f"{health.metadata_delta_commits:,}",
-        "never" if health.last_write_age_seconds is None else span(health.last_write_age_seconds),
-    )
+    return f"{plans} ({_span(health.oldest_plan_age_seconds)})" if plans else "0"
+
+
+_COLUMNS: Mapping[str, Callable[[Health], str]] = {
+    "Worst ratio": lambda health: ratio(health.worst_ratio) if health.merge_on_read else "-",
+    "Overall": lambda health: ratio(health.overall_ratio) if health.merge_on_read else "-",
+    "Plans": _plans_cell,
+    "Oldest log": lambda health: _span(health.oldest_uncompacted_age_seconds),
+    "Files": lambda health: f"{health.base_files + health.log_files:,}",
+    "Small": lambda health: f"{health.small_files:,}",
+    "Meta lag": lambda health: "-" if health.metadata_delta_commits is None else f"{health.metadata_delta_commits:,}",
+    "Lookup": lambda health: _span(health.lookup_seconds),
+    "Size": lambda health: size(health.base_bytes + health.log_bytes),
+    "Last write": lambda health: _span(health.last_write_age_seconds),
+    "Upserted": lambda health: f"{health.records_inserted + health.records_updated:,}",
+    "Commit P50": lambda health: _span(health.commit_p50_seconds),
+    "P95": lambda health: _span(health.commit_p95_seconds),
+    "P99": lambda health: _span(health.commit_p99_seconds),
+}
+"""The most telling first, since a narrow terminal shows only those."""
+
+
+def headings(readings: Sequence[Reading]) -> list[str]:
+    sampled = any(one.health and one.health.lookup_seconds is not None for one in readings)
+    return [heading for heading in _COLUMNS if sampled or heading != "Lookup"]
+
+
+def summary_cells(health: Health, headings: Sequence[str]) -> list[str]:
+    return [_COLUMNS[heading](health) for heading in headings]
+
+
+def note(reading: Reading, standing: Standing) -> str:
+    """Why the table needs a look, if it does."""
+    return "; ".join(concerns(reading.table, reading.health, standing)) if reading.health else reading.error or ""
+
+
+def census(readings: Sequence[Reading], standing: Standing) -> str:
+    needy = sum(bool(note(one, standing)) for one in readings)
+    return f"{counted(len(readings), 'table')}; {f'{needy:,}' if needy else 'none'} to look at"
 
 
 def concerns(table: str, health: Health, standing: Standing) -> list[str]:

@@ -1,8 +1,11 @@
 """`laketender status`."""
 
 import shlex
+import shutil
+import sys
+import time
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,9 +19,11 @@ from laketender.cli.screen import Cell, print_rows
 from laketender.config.model import Config, TableConfig
 from laketender.fleet.standing import Standing, read_standing
 from laketender.fleet.survey import Reading, survey
-from laketender.fleet.wording import HEADINGS, concerns, health_lines, service_lines, summary_cells
+from laketender.fleet.wording import census, concerns, headings, health_lines, note, service_lines, summary_cells
 from laketender.health.measure import measure
 from laketender.health.model import Health
+
+_COLUMN_WIDTH = 10
 
 
 def status(
@@ -30,6 +35,12 @@ def status(
         Path | None, typer.Option(metavar="FILE", help="Also write a self-contained page, with charts of the history.")
     ] = None,
     sample_lookups: SampleLookups = False,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Tables to print. --json and --html have them all.")
+    ] = 50,
+    max_age: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="Rank by the sensors' figures where they are this fresh.")
+    ] = 0,
 ) -> None:
     """Show one table's health, or rank the tables of laketender.yaml by need.
 
@@ -38,7 +49,9 @@ def status(
     config = fleet.config
     if table is None:
         fleet.require_tables()
-        entries, readings, standing = config.tables, _survey(config, sample_lookups), _standing(config)
+        entries, standing = config.tables, _standing(config)
+        readings = _survey(config, sample_lookups, 0 if standing.problem else max_age)
+        readings.sort(key=lambda one: (not note(one, standing), -one.need, one.table))
     else:
         entry = config.table(table)
         readings = [Reading(entry.name or table, measure(entry.open(), sample_lookups=sample_lookups))]
@@ -49,7 +62,7 @@ def status(
     elif table is not None and readings[0].health:
         _print_table(entry, readings[0].table, readings[0].health, standing)
     else:
-        _print_fleet(readings, standing)
+        _print_fleet(readings, standing, limit)
     if html:
         from laketender.fleet.page import render_page
 
@@ -69,23 +82,48 @@ def _print_table(entry: TableConfig, name: str, health: Health, standing: Standi
         say(f"\nNeeds a look: {'; '.join(found)}. Run `laketender doctor {shlex.quote(name)}`.")
 
 
-def _survey(config: Config, sample_lookups: bool) -> list[Reading]:
+def _survey(config: Config, sample_lookups: bool, max_age: float) -> list[Reading]:
+    known = _recorded(config, max_age) if max_age and config.has_state and not sample_lookups else {}
+    tables = {name: entry.open for name, entry in config.tables.items() if name not in known}
     with progress_bar("Measuring") as progress:
-        return survey({name: entry.open for name, entry in config.tables.items()}, progress, sample_lookups)
+        return [*known.values(), *survey(tables, progress, sample_lookups)]
 
 
-def _print_fleet(readings: Sequence[Reading], standing: Standing) -> None:
-    notes = {
-        one.table: "; ".join(concerns(one.table, one.health, standing)) if one.health else one.error for one in readings
-    }
+def _recorded(config: Config, max_age: float) -> dict[str, Reading]:
+    """Another release may have recorded other figures, and such a table is measured again."""
+    from laketender.state.store import StateStore
+
+    with StateStore(config.state_url) as state:
+        samples, since = state.latest_health(), time.time() - max_age
+    names = {field.name for field in fields(Health)}
+    figures: dict[str, Any] = {table: one.figures for table, one in samples.items() if one.at >= since}
+    usable = (table for table, one in figures.items() if table in config.tables and one.keys() == names)
+    return {table: Reading(table, Health(**figures[table])) for table in usable}
+
+
+def _print_fleet(readings: Sequence[Reading], standing: Standing, limit: int) -> None:
+    shown, notes = readings[:limit], {one.table: note(one, standing) for one in readings[:limit]}
+    every = headings(shown)
+    columns = _fitting(every, max(len(one.table) for one in shown))
     rows: list[Sequence[Cell]] = [
-        ((one.table, "yellow" if notes[one.table] else ""), *(summary_cells(one.health) if one.health else ()))
-        for one in readings
+        ((one.table, "yellow" if notes[one.table] else ""), *(summary_cells(one.health, columns) if one.health else ()))
+        for one in shown
     ]
-    print_rows(rows, ("Table", *HEADINGS), right=HEADINGS)
+    print_rows(rows, ("Table", *columns), right=columns)
+    if len(readings) > limit:
+        say(f"\n{census(readings, standing)}. These are the first {limit:,}; --limit shows more.")
+    if columns != every:
+        say("\nA wider terminal, or `laketender status TABLE`, shows more figures.")
     if any(notes.values()):
         say("\nNeeds a look (`laketender doctor TABLE` says why):")
-        print_rows((f"  {name}", note) for name, note in notes.items() if note)
+        print_rows((f"  {name}", text) for name, text in notes.items() if text)
+
+
+def _fitting(columns: list[str], name_width: int) -> list[str]:
+    if not sys.stdout.isatty():
+        return columns
+    room = shutil.get_terminal_size().columns - name_width
+    return columns[: max(room // _COLUMN_WIDTH, 3)]
 
 
 def _standing(config: Config, table: str | None = None) -> Standing:
