@@ -1,26 +1,44 @@
-"""`laketender up` and `laketender demo`. They import Dagster only when called, so that other commands start fast."""
+"""`laketender up`, `worker` and `demo`. They import Dagster only when called, so that other commands start fast."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+ConfigFile = Annotated[Path | None, typer.Option(help="By default $LAKETENDER_CONFIG, else ./laketender.yaml.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port of the Dagster UI.")]
 Host = Annotated[str, typer.Option(help="The address of the UI. It has no login: whoever reaches it can run services.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
 
 
 def up(
-    config: Annotated[Path | None, typer.Option(help="By default $LAKETENDER_CONFIG, else ./laketender.yaml.")] = None,
+    config: ConfigFile = None,
     port: Port = 3000,
     host: Host = "127.0.0.1",
     as_json: AsJson = False,
 ) -> None:
-    """Run the Dagster UI and daemon for the tables in laketender.yaml, until Ctrl-C."""
+    """Run the Dagster UI and daemon for the tables in laketender.yaml, until Ctrl-C.
+
+    If $LAKETENDER_BROKER names a Redis server, every step is sent to a `laketender worker`.
+    """
     from laketender_orchestration.deployment import Address
     from laketender_orchestration.serving import serve
 
     serve(config, Address(host, port), as_json)
+
+
+def worker(
+    queues: Annotated[
+        list[str] | None, typer.Argument(help="Names of assets, such as compaction, or verify. By default all.")
+    ] = None,
+    config: ConfigFile = None,
+    concurrency: Annotated[int, typer.Option(min=1, help="How many steps it executes at once.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Execute the steps that `up` sends to these queues of $LAKETENDER_BROKER, until Ctrl-C."""
+    from laketender_orchestration.serving import serve_queues
+
+    serve_queues(config, queues or [], concurrency, as_json)
 
 
 def demo(

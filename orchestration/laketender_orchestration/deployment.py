@@ -17,6 +17,7 @@ from laketender.config.model import Config
 from laketender.errors import UsageError
 from laketender_orchestration.instance import home_of, own_instance
 from laketender_orchestration.processes import ProcessGroup
+from laketender_orchestration.scale_out.cluster import Cluster
 
 LOCATION = "laketender_orchestration.location"
 
@@ -38,10 +39,14 @@ class Deployment:
 
 
 @contextmanager
-def deployed(config: Config, ui: Address | None, location: str = LOCATION) -> Iterator[Deployment]:
+def deployed(
+    config: Config, ui: Address | None, location: str = LOCATION, cluster: Cluster | None = None
+) -> Iterator[Deployment]:
     """`location` names the module that holds the definitions."""
     if ui:
         _require_free(ui)
+    if cluster:
+        cluster.export()
     home = home_of(config)
     # Dagster fails a run whose process takes over a minute to start, which on a busy machine it can.
     patience = {"DAGSTER_GRPC_TIMEOUT_SECONDS": "300"}
@@ -52,7 +57,7 @@ def deployed(config: Config, ui: Address | None, location: str = LOCATION) -> It
         environment["LAKETENDER_CONFIG"] = str(config.path)
     # A socket's path must be short, and only we may enter its folder.
     with (
-        own_instance(config) as instance,
+        own_instance(config, cluster) as instance,
         tempfile.TemporaryDirectory(prefix="laketender-") as private,
         ProcessGroup(home / "logs", environment) as group,
     ):

@@ -2,7 +2,7 @@
 
 import fcntl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import dagster as dg
@@ -12,6 +12,9 @@ from laketender.config.model import Config
 from laketender.errors import BlockedError
 from laketender_assets.stages import STAGES, VERIFY
 from laketender_orchestration.runs import LAUNCHED
+from laketender_orchestration.scale_out.cluster import DATABASE_VARIABLE, Cluster
+
+_POSTGRES = {"storage": {"postgres": {"postgres_url": {"env": DATABASE_VARIABLE}}}}
 
 
 def home_of(config: Config) -> Path:
@@ -23,18 +26,20 @@ def pool_sizes(config: Config) -> dict[str, int]:
 
 
 @contextmanager
-def own_instance(config: Config) -> Iterator[dg.DagsterInstance]:
+def own_instance(config: Config, cluster: Cluster | None = None) -> Iterator[dg.DagsterInstance]:
     """Only one process may have it, so any run that it finds under way is dead."""
     home, pools = home_of(config), pool_sizes(config)
     home.mkdir(parents=True, exist_ok=True)
-    with (home / "owner.lock").open("w") as lock:
+    with (home / "owner.lock").open("w") as lock, cluster.owned() if cluster else nullcontext():
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise BlockedError(
                 f"Another `laketender up` or `demo` is using {home}. Stop it first.", str(home)
             ) from None
-        (home / "dagster.yaml").write_text(yaml.safe_dump(_settings(sum(pools.values()))))
+        (home / "dagster.yaml").write_text(
+            yaml.safe_dump(_settings(sum(pools.values())) | (_POSTGRES if cluster else {}))
+        )
         with dg.DagsterInstance.from_config(str(home)) as instance:
             # Dagster keeps the limits of named pools in its database, and takes none from dagster.yaml.
             for pool, size in pools.items():

@@ -5,16 +5,20 @@ from pathlib import Path
 import numpy as np
 
 from laketender.config.loading import load_config
-from laketender.config.model import FILE_NAME, Config
+from laketender.config.model import FILE_NAME, Config, TableConfig
 from laketender.errors import LaketenderError, UsageError
 from laketender.ingest.create import create_table
 from laketender.ingest.policy import TableSpec
 from laketender.ingest.service import bulk_insert, merge
 from laketender.outcome import Done, Outcome
+from laketender.storage.store import Storage
 from laketender_orchestration.orders import orders, transitions
 
 TABLE = "orders"
 ORDERS, DAYS, CHANGES = 40_000, 4, 4_000
+WRITE_SECONDS = 5
+_COUNTER = ".hoodie/.aux/laketender-demo-batches"
+"""Batches carry rising times, so a later demo must go on from the last one. It also marks the table as the demo's."""
 _FIRST_LINE = "# Written by `laketender demo`. Edit it while the demo runs: the sensors follow.\n"
 _CONFIG = f"""{_FIRST_LINE}\
 defaults:
@@ -52,21 +56,24 @@ def prepare(folder: Path) -> Config:
 class Feed:
     """It loads the orders if the table lacks them, and then logs one batch of status changes for each `write`."""
 
-    def __init__(self, config: Config) -> None:
-        entry = config.tables[TABLE]
-        if not Path(entry.path, ".hoodie", "hoodie.properties").exists():
+    def __init__(self, entry: TableConfig) -> None:
+        self._storage = Storage.at(entry.path, entry.settings.storage_options)
+        counted = self._storage.read_if_present(_COUNTER)
+        exists = self._storage.stat(".hoodie/hoodie.properties") is not None
+        if exists and counted is None:
+            raise UsageError(f"{entry.path} is not the demo's table, and the demo would write made-up orders to it.")
+        self._batch = int(counted or 0)
+        if not exists:
+            self._storage.put(_COUNTER, b"0")
             spec = TableSpec(key=("order_id",), ordering=("status_ts",), partition_by=("order_day",))
             create_table(entry.path, orders(np.arange(1), DAYS).schema, spec, entry.settings)
         self.table = entry.open()
         if not self.table.timeline().commits:
             _require_done(bulk_insert(self.table, orders(np.arange(ORDERS), DAYS)))
-        # Batches carry rising times, so a later demo must go on from the last one to change anything.
-        self._counter = Path(entry.path).with_name("batches")
-        self._batch = int(self._counter.read_text() or 0) if self._counter.exists() else 0
 
     def write(self) -> None:
         self._batch += 1
-        self._counter.write_text(str(self._batch))
+        self._storage.put(_COUNTER, str(self._batch).encode())
         _require_done(merge(self.table, transitions(ORDERS, CHANGES, self._batch, DAYS)))
 
 

@@ -15,7 +15,7 @@ from laketender.state.records import RunRecord
 from laketender.state.store import StateStore
 from laketender_assets.stages import COMPACTION
 from laketender_orchestration.definitions import laketender_definitions
-from laketender_orchestration.demo.feed import CHANGES, DAYS, ORDERS, TABLE, Feed, prepare
+from laketender_orchestration.demo.feed import CHANGES, DAYS, ORDERS, TABLE, WRITE_SECONDS, Feed, prepare
 from laketender_orchestration.demo.screen import Screen
 from laketender_orchestration.deployment import Address, deployed
 from laketender_orchestration.health_sensor import HEALTH
@@ -24,7 +24,6 @@ from laketender_orchestration.instance import own_instance
 from laketender_orchestration.serving import until_stopped
 from laketender_orchestration.triggers import TRIGGERS
 
-WRITE_SECONDS = 5
 MOST_WRITES = 50
 _LOCATION = "laketender_orchestration.demo.location"
 _WROTE = f"+{CHANGES:,} status changes"
@@ -34,7 +33,7 @@ def play_live(folder: Path, ui: Address, as_json: bool) -> None:
     config = prepare(folder)
     screen = _opening(config, as_json)
     # The table comes first, since the sensors would report a missing one as broken.
-    feed = Feed(config)
+    feed = Feed(config.tables[TABLE])
     screen.say("Starting Dagster...")
     with until_stopped(), deployed(config, ui, _LOCATION) as deployment, StateStore(config.state_url) as store:
         runs, records = _newest_runs(deployment.instance), store.runs(TABLE)
@@ -60,7 +59,7 @@ def play_headless(folder: Path, as_json: bool) -> None:
     config = prepare(folder)
     screen = _opening(config, as_json)
     with own_instance(config) as instance, StateStore(config.state_url) as store:
-        feed, daemon = Feed(config), InProcessDaemon(laketender_definitions(config.path), instance)
+        feed, daemon = Feed(config.tables[TABLE]), InProcessDaemon(laketender_definitions(config.path), instance)
         for writes in range(1, MOST_WRITES + 1):
             feed.write()
             peak = measure(feed.table).worst_ratio

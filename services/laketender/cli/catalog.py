@@ -21,6 +21,7 @@ COMMANDS = {
     "init": Command(START, "Find tables and write laketender.yaml.", "init:init"),
     "writer-config": Command(START, "Print or check what the writer must set.", "writer_config:writer_config"),
     "up": Command(START, "Tend the tables of laketender.yaml, with the Dagster UI."),
+    "worker": Command(START, "Execute the steps that `up` sends to Celery queues."),
     "status": Command(LOOK, "Show health at a glance.", "status:status"),
     "doctor": Command(LOOK, "Say what is wrong, why, and how to mend it.", "doctor:doctor"),
     "timeline": Command(LOOK, "List a table's instants.", "timeline:timeline"),

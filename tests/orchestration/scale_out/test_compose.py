@@ -1,0 +1,74 @@
+import json
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
+
+import dagster as dg
+import pytest
+
+from laketender.config.loading import load_config
+from laketender.settings import MB
+from laketender.state.store import StateStore
+from laketender_assets.limits import HEADROOM_MB
+from laketender_assets.stages import STAGES
+from laketender_orchestration.scale_out.cluster import DATABASE_VARIABLE, require_cluster
+from tests.support.pipelines import wait_for
+from tests.support.stack import PROJECT, compose_config
+
+pytestmark = pytest.mark.slow
+
+
+def test_there_is_no_default_password_and_every_port_is_on_loopback():
+    assert "LAKETENDER_PASSWORD is missing" in compose_config("").stderr
+
+    services = json.loads(compose_config("given").stdout)["services"].values()
+
+    assert {port["host_ip"] for service in services for port in service.get("ports", ())} == {"127.0.0.1"}
+    settings = [pair for service in services for pair in service.get("environment", {}).items()]
+    assert {value for name, value in settings if "PASSWORD" in name} == {"given"}
+
+
+def test_each_queue_has_a_worker_whose_limits_fit_its_settings(monkeypatch):
+    services = json.loads(compose_config("given").stdout)["services"]
+    for name, value in services["dagster"]["environment"].items():
+        monkeypatch.setenv(name, value or "")
+    defaults = load_config(PROJECT / "deploy/laketender.yaml").defaults
+
+    for stage in STAGES:
+        (worker,) = [one for one in services.values() if one["command"] == ["laketender", "worker", stage.name]]
+        limits, service = worker["deploy"]["resources"]["limits"], defaults.service(stage.service)
+        assert int(limits["memory"]) > (service.memory_mb + HEADROOM_MB) * MB
+        assert limits["cpus"] >= service.threads or stage.name == "compaction_plan"
+
+
+def fetch(stack, service, path):
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{stack.ports[service]}{path}") as reply:
+        return reply.read()
+
+
+def scraped(stack):
+    query = urlencode({"query": '{table="demo_orders"}'})
+    return json.loads(fetch(stack, "prometheus", f"/api/v1/query?{query}"))["data"]["result"]
+
+
+def test_the_stacks_commands_compact_the_demos_feed(stack, monkeypatch):
+    for service in sorted(stack.services.keys() - {*stack.processes, "postgres", "grafana"}):
+        stack.start(service)
+    for name, value in (stack.environment("dagster") | {DATABASE_VARIABLE: ""}).items():
+        monkeypatch.setenv(name, value)
+    wait_for(lambda: stack.is_up("dagster"), stack.check)
+    config = load_config(stack.folder / "dagster/data/laketender.yaml")
+    require_cluster(config).export()
+
+    with StateStore(config.state_url) as store:
+        done = wait_for(lambda: [one for one in store.runs(service="compaction") if one.outcome == "done"], stack.check)
+
+    assert done[-1].figures["ratio_after"] < done[-1].figures["ratio_before"]
+    assert b"Dagster" in fetch(stack, "dagster", "/")
+    wait_for(lambda: scraped(stack), stack.check)
+    for queue in ("compaction-plan", "compaction"):
+        assert "succeeded" in (stack.folder / f"worker-{queue}/output.log").read_text()
+    with dg.DagsterInstance.from_config(str(stack.folder / "dagster/data/.laketender/dagster")) as instance:
+        stack.assert_password_is_kept(instance)
+    ui = stack.processes.pop("dagster")
+    ui.terminate()
+    assert ui.wait() == 0
