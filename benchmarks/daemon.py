@@ -1,75 +1,64 @@
-"""Under the real Dagster daemon, the sensors have a copy of the flagship table compacted, by splicing.
+"""Under the real Dagster daemon, the sensors have a table compacted: one run plans, and another executes."""
 
-python -m benchmarks.daemon CACHE
-
-CACHE is the folder in which `flagship.py` keeps its tables.
-"""
-
-import argparse
-import shutil
-import sys
-import tempfile
 import time
-from pathlib import Path
+from contextlib import suppress
 
 import dagster as dg
+import numpy as np
+import psutil
 
-from benchmarks.flagship import ROWS
+from benchmarks.bench import require_equal
+from benchmarks.measure import Cost
+from laketender.api import snapshot
 from laketender.config.loading import load_config
-from laketender.query.snapshot import snapshot
 from laketender_orchestration.deployment import deployed
 
-CONFIG = "tables:\n  orders: {path: orders, lock: filesystem}\n"
+JOBS = ("compaction_plan_job", "compaction_job")
 LIMIT_SECONDS = 900
 
 
-def statuses(table):
-    return snapshot(table, ["order_id", "status", "status_ts"]).read_all().sort_by("order_id")
-
-
-def compaction_run(deployment):
-    """The record of the first compaction run, once it has ended."""
-    deadline = time.monotonic() + LIMIT_SECONDS
-    while time.monotonic() < deadline:
-        deployment.check()
-        for record in deployment.instance.get_run_records(dg.RunsFilter(job_name="compaction_job"), ascending=True):
-            if record.dagster_run.is_finished:
-                return record
-        time.sleep(2)
-    sys.exit(f"No compaction ended within {LIMIT_SECONDS} s.")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cache", type=Path, help="the folder that holds the flagship table `partial`")
-    source = parser.parse_args().cache / "partial"
-    if not (source / ".hoodie").is_dir():
-        parser.error(f"{source} is no Hudi table; `python -m benchmarks.against_hudi` makes it")
-    with tempfile.TemporaryDirectory(prefix="daemon-") as folder:
-        shutil.copytree(source, f"{folder}/orders")
-        Path(folder, "laketender.yaml").write_text(CONFIG)
-        config = load_config(f"{folder}/laketender.yaml")
-        before = statuses(config.tables["orders"].open())
-        with deployed(config, None) as deployment:
-            record = compaction_run(deployment)
-            if not record.dagster_run.is_success:
-                events = deployment.instance.all_logs(record.dagster_run.run_id, dg.DagsterEventType.STEP_FAILURE)
-                sys.exit(f"The run failed: {[event.dagster_event.step_failure_data.error for event in events]}")
-            event = deployment.instance.get_latest_materialization_event(dg.AssetKey("compaction"))
-        unchanged = statuses(config.tables["orders"].open()) == before
+def compact_by_sensors(path):
+    """The two runs' time from launch to end, and the CPU time of all Dagster's processes meanwhile."""
+    (file := path.with_name("laketender.yaml")).write_text(
+        f"tables:\n  orders: {{path: {path.name}, lock: filesystem}}\n"
+    )
+    config, strangers = load_config(file), set(psutil.Process().children(recursive=True))
+    before = _statuses(config)
+    with deployed(config, None) as deployment:
+        samples, deadline = [], time.time() + LIMIT_SECONDS
+        while not all(spans := [_ended(deployment.instance, job) for job in JOBS]):
+            deployment.check()
+            if time.time() > deadline:
+                raise RuntimeError(f"No compaction ended within {LIMIT_SECONDS} s.")
+            time.sleep(0.25)
+            samples.append(_usage(set(psutil.Process().children(recursive=True)) - strangers))
+        event = deployment.instance.get_latest_materialization_event(dg.AssetKey("compaction"))
     figures = {name: value.value for name, value in event.asset_materialization.metadata.items()}
-    for name, value in {**figures, "run_seconds": round(record.end_time - record.start_time, 1)}.items():
-        print(f"{name:20} {value}")
-    checks = {
-        "requested by the sensor": record.dagster_run.tags.get("dagster/sensor_name") == "pending_compaction_lag",
-        "every file group spliced": figures.get("spliced_file_groups") == figures.get("file_groups", 0) > 0,
-        f"{ROWS:,} rows written": figures.get("rows_out") == ROWS,
-        "statuses unchanged": unchanged,
-    }
-    for name, passed in checks.items():
-        print(f"{'ok    ' if passed else 'FAILED'} {name}")
-    sys.exit(not all(checks.values()))
+    require_equal("The spliced file groups and all", figures["spliced_file_groups"], figures["file_groups"])
+    require_equal("The statuses", _statuses(config), before)
+    times, cpu, memory = zip(*samples, strict=True)
+    return Cost(sum(np.ptp(np.interp(span, times, cpu)) for span in spans), sum(map(np.ptp, spans)), max(memory))
 
 
-if __name__ == "__main__":
-    main()
+def _statuses(config):
+    return snapshot(config.tables["orders"].open(), ["order_id", "status", "status_ts"]).read_all().sort_by("order_id")
+
+
+def _ended(instance, job):
+    """When the job's first run was launched and when it ended, or None until it has."""
+    for record in instance.get_run_records(dg.RunsFilter(job_name=job), ascending=True, limit=1):
+        run = record.dagster_run
+        if run.is_finished and not run.is_success:
+            raise RuntimeError(f"{job} failed: {instance.all_logs(run.run_id, dg.DagsterEventType.STEP_FAILURE)}")
+        if run.is_success:
+            return instance.all_logs(run.run_id, dg.DagsterEventType.RUN_STARTING)[0].timestamp, record.end_time
+    return None
+
+
+def _usage(processes):
+    """A process that has ended is counted in its parent's times."""
+    cpu = memory = 0
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            cpu, memory = cpu + sum(process.cpu_times()[:4]), memory + process.memory_info().rss
+    return time.time(), cpu, memory

@@ -1,15 +1,17 @@
 """What a piece of work costs: inside Hudi's warm JVM, and as a whole `laketender` process."""
 
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import psutil
 
+LAKETENDER = Path(sys.executable).with_name("laketender")
 # A child's peak starts from the size of its parent, so a small process stands between ours and the command.
 _LAUNCHER = """
 import json, os, sys, time
@@ -28,22 +30,34 @@ class Cost:
     peak_bytes: int
 
 
-def in_hudi(spark, statement):
-    """The JVM's CPU time during one SQL statement, and its peak resident memory meanwhile. Needs Linux."""
+def in_hudi(spark, work):
+    """The JVM's CPU time during `work()` and its peak resident memory meanwhile, and the result. Needs Linux."""
     pid = spark._jvm.java.lang.ProcessHandle.current().pid()
     jvm, began = psutil.Process(pid), time.perf_counter()
     Path(f"/proc/{pid}/clear_refs").write_text("5")
     before = sum(jvm.cpu_times()[:2])
-    spark.sql(statement).collect()
+    result = work()
     peak_kb = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-    return Cost(sum(jvm.cpu_times()[:2]) - before, time.perf_counter() - began, int(peak_kb) * 1024)
+    return Cost(sum(jvm.cpu_times()[:2]) - before, time.perf_counter() - began, int(peak_kb) * 1024), result
+
+
+def in_process(*command):
+    """The cost of a command from start to exit, and the JSON that it prints."""
+    command = list(map(str, command))
+    with tempfile.NamedTemporaryFile() as report:
+        ended = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, report.name, *command], capture_output=True)
+        if ended.returncode:
+            raise RuntimeError(f"{' '.join(command)} failed:\n{(ended.stdout + ended.stderr).decode()}")
+        return Cost(*json.load(report)), json.loads(ended.stdout)
 
 
 def in_laketender(*arguments):
-    """The cost of the command from start to exit, and its outcome, which must be `done`."""
-    command = [str(Path(sys.executable).with_name("laketender")), *map(str, arguments), "--json"]
-    with tempfile.NamedTemporaryFile() as report:
-        ended = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, report.name, *command], capture_output=True)
-        if ended.returncode or json.loads(ended.stdout)["outcome"] != "done":
-            raise RuntimeError(f"{' '.join(command)} did not do its work:\n{(ended.stdout + ended.stderr).decode()}")
-        return Cost(*json.load(report)), json.loads(ended.stdout)
+    """The cost of the command, and its outcome, which must be `done`."""
+    cost, outcome = in_process(LAKETENDER, *arguments, "--json")
+    if outcome["outcome"] != "done":
+        raise RuntimeError(f"laketender {arguments[0]} did not do its work: {outcome}")
+    return cost, outcome
+
+
+def median(costs):
+    return Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True)))
