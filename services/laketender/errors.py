@@ -1,5 +1,8 @@
 """What can go wrong. A message says what happened and what to do; the caller adds the table's name."""
 
+USE_SPARK = "For its upkeep, set `engine: spark` for the table; for anything else, use Hudi."
+"""The way out of a refusal, where Hudi's own procedures can do the work."""
+
 
 class LaketenderError(Exception):
     """The base of every error that Laketender raises on purpose."""

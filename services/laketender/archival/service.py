@@ -2,7 +2,7 @@
 
 from laketender.archival.planner import Archival, plan_archive, select_within
 from laketender.archival.policy import ArchivalPolicy
-from laketender.errors import BlockedError, RefusedError
+from laketender.errors import USE_SPARK, BlockedError, RefusedError
 from laketender.outcome import Done, Figure, Outcome, outcome_of
 from laketender.retention.archive import archive_instants
 from laketender.retention.progress import cleaning_progress, note_progress
@@ -59,9 +59,7 @@ def _keep_cleaning_incremental(timeline: Timeline, batch: list[Instant], clean_b
 def _check_archive_folder(table: Table) -> None:
     key, usual = table.layout.archive_folder_property, table.layout.archive_folder.rpartition("/")[2]
     if (folder := table.properties.get(key, usual)) != usual:
-        raise RefusedError(
-            f"{key} is {folder!r}, and only {usual!r} is served. Nothing was written. Leave archival to Hudi.", key
-        )
+        raise RefusedError(f"{key} is {folder!r}, and only {usual!r} is served. Nothing was written. {USE_SPARK}", key)
 
 
 def _report(timeline: Timeline, archived: list[Instant], notes: tuple[str, ...], run: Run) -> Done:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from laketender.errors import RefusedError
+from laketender.errors import USE_SPARK, RefusedError
 from laketender.table.bucket_signs import has_buckets
 from laketender.table.clustering_plan import ClusteringPlan
 from laketender.table.instant import Instant
@@ -34,4 +34,4 @@ def check_plan(table: Table, instant: Instant, plan: ClusteringPlan) -> None:
         feature = "bootstrap base files"
     else:
         return
-    raise RefusedError(f"The plan of {instant} needs {feature}. Nothing was written. Let Hudi execute it.", feature)
+    raise RefusedError(f"The plan of {instant} needs {feature}. Nothing was written. {USE_SPARK}", feature)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakKeyDictionary
 
-from laketender.errors import BlockedError, DamagedError, RefusedError
+from laketender.errors import USE_SPARK, BlockedError, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema
 from laketender.merge.merger import Merger
 from laketender.settings import MB, Run
@@ -44,7 +44,7 @@ def planned_slices(
     content = timeline.compaction_plan(plan)
     if feature := content.compactor_class or any(op.bootstrap_path for op in content.operations):
         name = f"the compactor {feature}" if content.compactor_class else "bootstrap base files"
-        raise RefusedError(f"Compaction {plan.time} uses {name}. Nothing was written. Let Hudi execute it.", name)
+        raise RefusedError(f"Compaction {plan.time} uses {name}. Nothing was written. {USE_SPARK}", name)
     wanted = None if groups is None else set(groups)
     operations = [op for op in content.operations if wanted is None or op.group in wanted]
     view = load_view(timeline, {operation.partition for operation in operations})

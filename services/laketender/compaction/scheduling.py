@@ -28,7 +28,7 @@ def schedule_plans(table: Table, policy: CompactionPolicy, run: Run) -> Done | N
     drafts = plan_compaction(view, policy, run)
     if isinstance(drafts, NothingDue):
         return drafts
-    _refuse_unless_safe(table, view.timeline)
+    refuse_unless_safe(table, view.timeline)
     slices = [one for draft in drafts for one in _slices_of(view, draft)]
     # A compaction plan cannot be withdrawn, so we publish none that we could not execute.
     check_slices(table, view.timeline, slices, run)
@@ -57,7 +57,7 @@ def _report(verb: str, time: str | None, slices: Sequence[FileSlice], plans: int
 def _publish(table: Table, view: TableView, draft: CompactionPlan) -> dict[str, list[FileSlice]]:
     """The plan's slices by its time; nothing if another job has taken them."""
     with table.locked() as timeline:
-        _refuse_unless_safe(table, timeline)
+        refuse_unless_safe(table, timeline)
         fresh = load_view(timeline, {operation.partition for operation in draft.operations})
         slices = _slices_of(fresh, draft)
         if not slices:
@@ -84,7 +84,7 @@ def _written_since(before: Timeline, after: Timeline) -> set[str]:
     return {stat.partition for commit in new for stat in after.commit_metadata(commit).stats}
 
 
-def _refuse_unless_safe(table: Table, timeline: Timeline) -> None:
+def refuse_unless_safe(table: Table, timeline: Timeline) -> None:
     refuse_during_restore(timeline)
     for write in timeline.pending(*WRITES) if plans_race_writes(table.dialect, table.layout) else ():
         raise _waits_for(table, str(write), write.time)

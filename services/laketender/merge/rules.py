@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from laketender.errors import RefusedError
+from laketender.errors import USE_SPARK, RefusedError
 from laketender.merge import payloads
 from laketender.merge.payloads import PAYLOADS, DeleteMarker, Fill, Payload
 from laketender.table.dialect import Dialect
@@ -25,7 +25,7 @@ _BUILT_IN_MERGERS = {
     "org.apache.hudi.OverwriteWithLatestSparkRecordMerger",
     "org.apache.hudi.common.model.HoodieAvroRecordMerger",
 }
-WAY_OUT = "Keep running this table's compaction and clustering in Hudi."
+WAY_OUT = USE_SPARK
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Indexes that we could not keep true."""
 
-from laketender.errors import BlockedError, RefusedError
+from laketender.errors import USE_SPARK, BlockedError, RefusedError
 from laketender.metadata.definitions import IndexDefinition, Kind, read_definitions
 from laketender.table.instant import Action
 from laketender.table.table import Table
@@ -8,18 +8,22 @@ from laketender.table.table import Table
 _INSIDE_COLLECTIONS = (".list.element", ".key_value.", ".array.")
 
 
-def check_indexes(table: Table) -> None:
+def check_built(table: Table) -> None:
     for index in table.properties.indexes_being_built:
         raise BlockedError(
             f"The index {index} is still being built. Let Hudi's {Action.INDEXING} job finish, "
             "or drop the index with Hudi, and run again. Nothing was written.",
             f"index being built: {index}",
         )
+
+
+def check_indexes(table: Table) -> None:
+    check_built(table)
     for definition in read_definitions(table).values():
         if feature := _unserved(definition):
             raise RefusedError(
                 f"The table has {feature}, which Laketender cannot keep up to date. Nothing was written. "
-                "Drop that index, or keep running this table's services in Hudi.",
+                f"{USE_SPARK} Or drop that index.",
                 feature,
             )
 

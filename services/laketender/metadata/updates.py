@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.errors import RefusedError
+from laketender.errors import USE_SPARK, RefusedError
 from laketender.formats.avro.schema import parse_schema
 from laketender.formats.javatext import java_text
 from laketender.metadata.bloom_index import deleting_filters
@@ -156,7 +156,7 @@ def _key_column(table: Table) -> str:
     if len(table.properties.key_fields) != 1:
         raise RefusedError(
             "The record index of a table with no meta columns and a key of several fields cannot be updated. "
-            "Keep running this service in Hudi.",
+            f"{USE_SPARK}",
             "record index on a composite key without meta columns",
         )
     return table.properties.key_fields[0]

@@ -34,6 +34,10 @@ class Dialect:
     """It can undo a metadata commit that was requested before that table's last compaction, if it completed after."""
     restores_by_completion: bool = False
     """A restore undoes the commits that completed after the savepoint's, not those requested after it."""
+    compacts_chosen_partitions: bool = True
+    """Its planner can be held to the partitions that match a pattern."""
+    keeps_compaction_heartbeat: bool = False
+    """Its compactor keeps a heartbeat, and refuses a plan that has a fresh one."""
 
 
 _0_15 = Dialect(
@@ -43,6 +47,7 @@ _0_15 = Dialect(
     has_local_timestamps=False,
     plans_conflict_with_writes=True,
     precombines_logs=True,
+    compacts_chosen_partitions=False,
     unweighed_deletes=("string", "date", "decimal"),
 )
 _1_0 = Dialect(
@@ -63,6 +68,7 @@ _1_2 = Dialect(
     plans_conflict_with_writes=False,
     partial_merges_fill_small_files=True,
     restores_by_completion=True,
+    keeps_compaction_heartbeat=True,
     undoes_indexes_by_completion=True,
 )
 DIALECTS = {

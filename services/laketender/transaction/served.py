@@ -1,6 +1,6 @@
 """What no service may touch. Each calls `check_served` before it writes anything."""
 
-from laketender.errors import RefusedError
+from laketender.errors import USE_SPARK, RefusedError
 from laketender.metadata.served import check_indexes
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
@@ -9,8 +9,7 @@ from laketender.table.timeline import Timeline
 def check_served(table: Table, timeline: Timeline | None = None) -> None:
     if feature := _unserved_feature(table, timeline or table.timeline()):
         raise RefusedError(
-            f"The table uses {feature}, which Laketender does not serve. Nothing was written. "
-            "Keep running this table's services in Hudi.",
+            f"The table uses {feature}, which Laketender does not serve natively. Nothing was written. {USE_SPARK}",
             feature,
         )
     check_indexes(table)
