@@ -168,7 +168,7 @@ def _compact_metadata_in_the_gap(step: Step) -> None:
     stage, entry, began = METADATA_COMPACTION, step.entry, time.time()
     service = entry.service(stage.service)
     allowed = service.sensor and not stage.why_off(entry) and not stage.pause_of(entry.name, step.store.pauses())
-    if allowed and step.table.layout.suffixes_index_times:
+    if allowed and service.window_is_open(began) and step.table.layout.suffixes_index_times:
         outcome = stage.perform(step.table, entry, replace(step.run, instant=None, partitions=None, by_hand=False))
         if isinstance(outcome, Done):
             history.record(step.store, entry.name, stage, outcome, began, step.run_id)

@@ -23,7 +23,7 @@ class Fleet:
 
     def config(self) -> Config:
         if self._path and self._path.is_file():
-            return _load(self._path, self._path.stat().st_mtime_ns)
+            return _load(self._path, self._path.stat().st_mtime_ns).afresh()
         config = find_config(self._path)
         self._path = config.path
         return config

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from laketender.cleaning.consumers import with_consumer_warnings
 from laketender.compaction.report import combined
-from laketender.config.model import TableConfig
+from laketender.config.model import Config, TableConfig
 from laketender.errors import BlockedError, LaketenderError, UsageError
 from laketender.outcome import Blocked, Done, Failed, Figure, NothingDue, Outcome
 from laketender.settings import Run
@@ -24,7 +24,7 @@ from laketender.table.table import Table
 from laketender_assets import history
 from laketender_assets.limits import limits
 from laketender_assets.resources import FLEET, OPTIONS
-from laketender_assets.stages import CLEANING, Stage
+from laketender_assets.stages import CLEANING, VERIFY, Stage
 
 T = TypeVar("T")
 Context = dg.OpExecutionContext | dg.AssetExecutionContext | dg.AssetCheckExecutionContext
@@ -65,13 +65,16 @@ class Step:
         return outcome
 
     def attempt(self, work: Callable[[], T]) -> T | Blocked | NothingDue:
-        """Backfills and reruns bypass the sensors, so it is here that a pause holds."""
+        """Backfills bypass the sensors, and a run may have been queued for long, so pauses and windows hold here."""
         if not self.run.dry_run:
             if reason := self.stage.why_off(self.entry):
                 return NothingDue(reason)
             if pause := self.stage.pause_of(self.entry.name, self.store.pauses()):
                 until = f"{datetime.fromtimestamp(pause.until, UTC):%Y-%m-%d %H:%M} UTC"
                 return Blocked(f"Paused until {until} ({pause.reason}). `laketender resume` ends that.", history.PAUSE)
+            service = self.entry.service(self.stage.service)
+            if not (self.run.by_hand or self.stage is VERIFY or service.window_is_open(time.time())):
+                return NothingDue(f"Its window, `{service.window}`, is closed.")
         try:
             return work()
         except BlockedError as error:
@@ -105,10 +108,11 @@ def known(figures: Mapping[str, Figure]) -> dict[str, Figure]:
 
 
 @contextmanager
-def step_of(context: Context, stage: Stage) -> Iterator[Step]:
-    name, options = context.partition_key, getattr(context.resources, OPTIONS)
+def step_of(context: Context, stage: Stage, table: str | None = None, config: Config | None = None) -> Iterator[Step]:
+    """For the run's partition, unless a table is named."""
+    name, options = context.partition_key if table is None else table, getattr(context.resources, OPTIONS)
     with _as_failure(name):
-        config = getattr(context.resources, FLEET).config()
+        config = config or getattr(context.resources, FLEET).config()
         if name not in config.tables:
             raise UsageError(f"No such table is listed in {config.path or 'laketender.yaml'}.")
         entry = config.tables[name]

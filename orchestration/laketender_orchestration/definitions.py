@@ -9,9 +9,10 @@ from laketender_assets.assets import all_assets
 from laketender_assets.checks import verify_check
 from laketender_assets.resources import FLEET, OPTIONS, STEP_VALUES, Fleet, Options
 from laketender_assets.stages import COMPACTION
+from laketender_orchestration.discovery_sensor import discovery_sensor
 from laketender_orchestration.doctor import doctor_definitions
 from laketender_orchestration.health_sensor import health_sensor
-from laketender_orchestration.jobs import JOBS, define_job, local_executor
+from laketender_orchestration.jobs import RunTags, define_jobs
 from laketender_orchestration.schedules import all_schedules
 from laketender_orchestration.sensors import service_sensors
 
@@ -22,24 +23,31 @@ def laketender_definitions(
     sensor_interval_seconds: int = 30,
     executor: dg.ExecutorDefinition | None = None,
     io_manager: object | None = None,
+    run_tags: RunTags | None = None,
 ) -> dg.Definitions:
     """Assets, checks, jobs, sensors and schedules for the tables in `config`.
 
     `config` defaults to `$LAKETENDER_CONFIG`, then to `./laketender.yaml`, then to no tables. `executor` runs the steps
-    of a compaction, and `io_manager` carries small values between them; give both to spread steps over machines.
+    of every service, and `io_manager` carries small values between a compaction's; give both to spread steps over
+    machines. `run_tags` adds tags to the runs of an asset, by its name, or of `verify`.
     """
     fleet = Fleet(Path(config).absolute() if config else None)
-    executor = executor or local_executor(fleet.config().defaults.service(COMPACTION.service).threads)
+    resources = {
+        FLEET: dg.ResourceDefinition.hardcoded_resource(fleet, "The tables of laketender.yaml."),
+        OPTIONS: Options(),
+        STEP_VALUES: io_manager or dg.FilesystemIOManager(),
+    }
+    jobs = define_jobs(executor, fleet.config().defaults.service(COMPACTION.service).threads, run_tags or {}, resources)
     services = dg.Definitions(
         assets=all_assets(),
         asset_checks=[verify_check()],
-        jobs=[define_job(job, executor) for job in JOBS],
-        sensors=[health_sensor(fleet, sensor_interval_seconds), *service_sensors(fleet, sensor_interval_seconds)],
+        jobs=list(jobs.values()),
+        sensors=[
+            discovery_sensor(fleet, 2 * sensor_interval_seconds),
+            health_sensor(fleet, sensor_interval_seconds),
+            *service_sensors(fleet, sensor_interval_seconds, jobs),
+        ],
         schedules=all_schedules(fleet),
-        resources={
-            FLEET: dg.ResourceDefinition.hardcoded_resource(fleet, "The tables of laketender.yaml."),
-            OPTIONS: Options(),
-            STEP_VALUES: io_manager or dg.FilesystemIOManager(),
-        },
+        resources=resources,
     )
     return dg.Definitions.merge(services, doctor_definitions(fleet, sensor_interval_seconds))

@@ -16,6 +16,7 @@ import dagster as dg
 from laketender.config.model import Config, TableConfig
 from laketender.doctor.findings import Chain, Severity
 from laketender.doctor.wording import problems_among
+from laketender.fleet.probing import probe_tables
 from laketender.outcome import Blocked, Failed
 from laketender.state.records import Probe
 from laketender.state.store import StateStore
@@ -24,7 +25,6 @@ from laketender_assets.diagnoses import diagnosis_of, unreadable, verdict_on
 from laketender_assets.resources import Fleet
 from laketender_assets.stages import HUDI_TABLE
 from laketender_orchestration.health_sensor import HEALTH
-from laketender_orchestration.probing import probe_tables
 
 SENSOR = "table_doctor"
 TABLES_A_TICK = 100
@@ -84,7 +84,10 @@ def _round(config: Config, store: StateStore) -> tuple[int, list[dg.AssetCheckEv
     chosen = sorted((turn, table) for table, turn in turns.items() if turn)[:TABLES_A_TICK]
     order = {table: place for place, (_, table) in enumerate(chosen)}
     marks, events = dict[str, str](), list[dg.AssetCheckEvaluation]()
-    for table, result in probe_tables(SENSOR, order, order, lambda one: _examine(config.tables[one], store)).items():
+    results = probe_tables(
+        SENSOR, order, order, lambda one: _examine(config.tables[one], store), lambda one: config.tables[one].is_on_disk
+    )
+    for table, result in results.items():
         condition, found = (_UNWELL, unreadable(result.message)) if isinstance(result, Blocked | Failed) else result
         visit = Visit(condition, _gist(found), troubles.get(table, ""), timelines[table])
         marks[table] = " ".join(astuple(visit))

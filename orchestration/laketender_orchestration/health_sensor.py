@@ -8,77 +8,98 @@ from dataclasses import dataclass
 
 import dagster as dg
 
-from laketender.config.model import TableConfig
+from laketender.config.model import Config, TableConfig
+from laketender.fleet.probing import probe_tables
 from laketender.health.measure import measure
-from laketender.outcome import Figure
-from laketender.state.records import Sample
+from laketender.outcome import Blocked, Failed, Figure
+from laketender.state.records import Probe, Sample
 from laketender.state.store import StateStore
+from laketender.table.table import Table
 from laketender_assets.resources import Fleet
-from laketender_assets.stages import HUDI_TABLE, TABLES
+from laketender_assets.stages import HUDI_TABLE
 from laketender_assets.step import known
-from laketender_orchestration.probing import probe_tables
+from laketender_orchestration.partitions import follow_tables
 
 HEALTH = "table_health"
 SAMPLE_SECONDS = 600
 """Ages grow while nothing happens, so even an idle table is measured this often."""
+IDLE_HISTORY_SECONDS = 6 * 3600
+"""How often such a table's sample is also added to its history."""
 HISTORY_DAYS = 30
-# What a tick can afford: Dagster takes about 4 ms for a partition and 30 ms for an event.
-NEW_PARTITIONS, OBSERVATIONS = 2000, 200
+# What a tick can afford: Dagster takes about 30 ms for an event.
+OBSERVATIONS, WARNINGS = 100, 20
 
 
 @dataclass(frozen=True)
 class Sighting:
     mark: str
-    """Changes whenever the timeline does."""
     figures: Mapping[str, Figure] | None
 
 
 def health_sensor(fleet: Fleet, interval_seconds: int) -> dg.SensorDefinition:
     @dg.sensor(
         name=HEALTH,
-        description="Keeps a partition for each table in laketender.yaml, and records each table's health.",
+        description="Keeps a partition for each table, and records each table's health.",
         minimum_interval_seconds=interval_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
-        config, observations = fleet.config(), []
+        config = fleet.config()
         if config.path is None:
             return dg.SkipReason("There is no laketender.yaml. `laketender init URI` writes one.")
         with StateStore(config.state_url) as store:
             probes, samples, now = store.probes(HEALTH), store.latest_health(), time.time()
-
-            def look(table: str) -> Sighting:
-                fresh = table in probes and table in samples and now - samples[table].at < SAMPLE_SECONDS
-                return _sighting(config.tables[table], probes[table].mark if fresh else None)
-
-            marks = {}
-            for table, found in probe_tables(HEALTH, config.tables, {t: p.at for t, p in probes.items()}, look).items():
-                marks[table] = found.mark if isinstance(found, Sighting) else ""
-                if not isinstance(found, Sighting):
-                    context.log.warning(f"{table}: {found.message}")
-                elif found.figures is not None and _is_news(found.figures, samples.get(table), now):
-                    store.record_health(table, found.figures)
-                    if table not in probes or probes[table].mark != found.mark:
-                        observations.append(dg.AssetObservation(HUDI_TABLE, None, known(found.figures), table))
+            found = _look(config, probes, samples)
+            marks = {table: one.mark if isinstance(one, Sighting) else "" for table, one in found.items()}
+            changed = {table for table, mark in marks.items() if table not in probes or probes[table].mark != mark}
+            recorded = _record(store, found, samples, now)
             store.save_probes(HEALTH, marks)
             if context.cursor != (today := str(int(now // 86400))):
                 store.prune(now - HISTORY_DAYS * 86400)
+        lost = [f"{table}: {one.message}" for table in changed if not isinstance(one := found[table], Sighting)]
+        for warning in sorted(lost)[:WARNINGS]:
+            context.log.warning(warning)
+        shown = [table for table in recorded if table in changed][:OBSERVATIONS]
+        unread = sum(not mark for mark in marks.values())
         return dg.SensorResult(
-            skip_reason=f"Looked at {len(marks)} of {len(config.tables)} tables; {len(observations)} had changed.",
-            asset_events=list(observations[:OBSERVATIONS]),
-            dynamic_partitions_requests=_partition_changes(context.instance, config.tables),
+            skip_reason=f"Looked at {len(marks)} of {len(config.tables)} tables; {len(changed)} had changed."
+            + (f" {unread} cannot be read." if unread else ""),
+            asset_events=[dg.AssetObservation(HUDI_TABLE, None, known(recorded[one].figures), one) for one in shown],
+            dynamic_partitions_requests=[*follow_tables(context.instance, config.tables)],
             cursor=today,
         )
 
     return sensor
 
 
-def _sighting(entry: TableConfig, known_mark: str | None) -> Sighting:
-    """The mark covers the settings too, since a change in them can make work due."""
-    table = entry.open()
+def mark_of(entry: TableConfig, table: Table) -> str:
+    """It changes whenever the timeline does, or the settings, since a change in them can make work due."""
     states = [(instant.time, instant.action, instant.state, instant.modified) for instant in table.timeline()]
-    mark = f"{zlib.crc32(repr((states, entry)).encode()):08x}"
-    return Sighting(mark, None if mark == known_mark else measure(table).figures())
+    return f"{zlib.crc32(repr((states, entry)).encode()):08x}"
+
+
+def _look(
+    config: Config, probes: Mapping[str, Probe], samples: Mapping[str, Sample]
+) -> dict[str, Sighting | Blocked | Failed]:
+    def look(name: str) -> Sighting:
+        entry = config.tables[name]
+        table = entry.open()
+        mark = mark_of(entry, table)
+        fresh = name in probes and name in samples and time.time() - samples[name].at < SAMPLE_SECONDS
+        return Sighting(mark, None if fresh and mark == probes[name].mark else measure(table).figures())
+
+    last_seen = {table: probe.at for table, probe in probes.items()}
+    return probe_tables(HEALTH, config.tables, last_seen, look, lambda table: config.tables[table].is_on_disk)
+
+
+def _record(
+    store: StateStore, found: Mapping[str, Sighting | Blocked | Failed], samples: Mapping[str, Sample], now: float
+) -> dict[str, Sample]:
+    now = max(now, time.time())
+    measured = {table: one.figures for table, one in found.items() if isinstance(one, Sighting) and one.figures}
+    news = {table: Sample(now, one) for table, one in measured.items() if _is_news(one, samples.get(table), now)}
+    store.record_samples(news, {table for table in news.keys() & samples if _only_aged(samples[table], news[table])})
+    return news
 
 
 def _is_news(figures: Mapping[str, Figure], last: Sample | None, now: float) -> bool:
@@ -90,12 +111,7 @@ def _is_news(figures: Mapping[str, Figure], last: Sample | None, now: float) -> 
     return not (same_plans and math.isclose(ratio, before, rel_tol=0.05, abs_tol=0.03))
 
 
-def _partition_changes(
-    instance: dg.DagsterInstance, tables: Mapping[str, TableConfig]
-) -> list[dg.AddDynamicPartitionsRequest | dg.DeleteDynamicPartitionsRequest]:
-    known = set(instance.get_dynamic_partitions(str(TABLES.name)))
-    added, gone = [table for table in tables if table not in known], sorted(known - set(tables))
-    return [
-        *([TABLES.build_add_request(added[:NEW_PARTITIONS])] if added else []),
-        *([TABLES.build_delete_request(gone[:NEW_PARTITIONS])] if gone else []),
-    ]
+def _only_aged(last: Sample, sample: Sample) -> bool:
+    if last.at // IDLE_HISTORY_SECONDS != sample.at // IDLE_HISTORY_SECONDS:
+        return False
+    return all(last.figures.get(name) == one for name, one in sample.figures.items() if "_age_" not in name)

@@ -29,7 +29,7 @@ class InProcessDaemon:
 
     def runs_of(self, sensor: str) -> Iterator[dg.ExecuteInProcessResult]:
         for request in self.tick(sensor):
-            yield self.execute(str(self.definitions.resolve_sensor_def(sensor).job_name), request)
+            yield self.execute(str(request.job_name or self.definitions.resolve_sensor_def(sensor).job_name), request)
 
     def execute(self, job: str, request: dg.RunRequest) -> dg.ExecuteInProcessResult:
         quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -1,40 +1,80 @@
-"""Whether a stage may be started for a table, and what became of its last run."""
+"""Whether a stage may be started for a table, and what became of its runs. No query here is made for each table."""
 
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import dagster as dg
 
 from laketender.config.model import Config
 from laketender.outcome import Failed
+from laketender.state.records import Pause
 from laketender.state.store import StateStore
 from laketender_assets import history
+from laketender_assets.batches import tables_of_batch
 from laketender_assets.stages import Stage
-from laketender_orchestration.jobs import JOB_OF, JOBS
+from laketender_orchestration.jobs import BATCH_JOB_OF, JOB_OF, JOBS
 
 TABLE_TAG = "dagster/partition"
 LAUNCHED = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
-UNFINISHED = [dg.DagsterRunStatus.QUEUED, *LAUNCHED]
+_CUT_SHORT = [dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+_BACKFILL_JOB = "__ASSET_JOB"
+# A backfill may have queued a run for every table of the fleet.
+_QUEUED_READ, _CUT_SHORT_READ = 500, 25
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    runs: int
+    tables: frozenset[str]
 
 
 def served(config: Config, store: StateStore, stage: Stage, tables: Iterable[str]) -> list[str]:
     """Those for which the service is neither switched off nor paused."""
-    pauses = store.pauses()
-    return [name for name in tables if not (stage.why_off(config.tables[name]) or stage.pause_of(name, pauses))]
+    pauses = defaultdict[str, list[Pause]](list)
+    for pause in store.pauses():
+        pauses[pause.table].append(pause)
+    on = (name for name in tables if not stage.why_off(config.tables[name]))
+    return [name for name in on if not (name in pauses and stage.pause_of(name, pauses[name]))]
 
 
-def is_running(instance: dg.DagsterInstance, stage: Stage, table: str) -> bool:
+def unfinished(instance: dg.DagsterInstance, store: StateStore, stage: Stage) -> Unfinished:
     """Queued runs count, and so do backfills, which belong to none of our jobs. This only saves wasted runs."""
     jobs = {job.name for job in JOBS if stage in job.stages}
-    runs = instance.get_runs(dg.RunsFilter(statuses=UNFINISHED, tags={TABLE_TAG: table}))
-    return any(run.job_name in jobs or stage.key in (run.asset_selection or ()) for run in runs)
+    queued = [dg.RunsFilter(job_name=job, statuses=[dg.DagsterRunStatus.QUEUED]) for job in (*jobs, _BACKFILL_JOB)]
+    # In this order, a run that is launched meanwhile is not missed.
+    runs = [run for some in queued for run in instance.get_runs(some, limit=_QUEUED_READ)]
+    runs += instance.get_runs(dg.RunsFilter(statuses=LAUNCHED))
+    ours = {run.run_id: run for run in runs if run.job_name in jobs or stage.key in (run.asset_selection or ())}
+    tables = set[str]()
+    for run in ours.values():
+        batch = tables_of_batch(stage, run)
+        # One table that hangs does not keep the rest of its batch from their next runs.
+        tended = {record.table for record in store.runs_within(run.run_id)} if batch else set()
+        tables |= set(_tables(stage, run)) - tended
+    return Unfinished(len(ours), frozenset(tables))
 
 
-def settle_last_run(instance: dg.DagsterInstance, store: StateStore, stage: Stage, table: str) -> str | None:
-    """Its id. A run that was killed could not record its failure, so that is done for it."""
-    for run in instance.get_runs(dg.RunsFilter(job_name=JOB_OF[stage].name, tags={TABLE_TAG: table}), limit=1):
-        if run.is_failure_or_canceled:
-            failure = Failed(f"Dagster run {run.run_id} was killed or terminated, or could not start.")
-            history.record(store, table, stage, failure, time.time(), run.run_id)
-        return run.run_id
-    return None
+def settle_dead_runs(instance: dg.DagsterInstance, store: StateStore, stage: Stage) -> None:
+    """A run that was killed could not record its failure, so that is done for it. In a batch, the table that it had
+    reached takes the blame, and the rest are asked for again."""
+    lately = datetime.now(UTC) - timedelta(days=1)
+    for job in filter(None, (JOB_OF[stage], BATCH_JOB_OF.get(stage))):
+        cut_short = dg.RunsFilter(job_name=job.name, statuses=_CUT_SHORT, updated_after=lately)
+        for run in instance.get_runs(cut_short, limit=_CUT_SHORT_READ):
+            records = store.runs_within(run.run_id)
+            left = [table for table in _tables(stage, run) if all(record.table != table for record in records)]
+            if left and all(record.outcome != Failed.name for record in records):
+                failure = Failed(f"Dagster run {run.run_id} was killed or terminated, or could not start.")
+                history.record(store, left[0], stage, failure, time.time(), run.run_id)
+
+
+def last_run_id(instance: dg.DagsterInstance, stage: Stage, table: str) -> str | None:
+    own = dg.RunsFilter(job_name=JOB_OF[stage].name, tags={TABLE_TAG: table})
+    return next(iter(instance.get_run_ids(own, limit=1)), None)
+
+
+def _tables(stage: Stage, run: dg.DagsterRun) -> Sequence[str]:
+    return [run.tags[TABLE_TAG]] if TABLE_TAG in run.tags else tables_of_batch(stage, run)

@@ -1,16 +1,19 @@
-"""Cron schedules: one for each service, and one more for each other cron line that a table gives it."""
+"""Cron schedules: one for each service, and one more for each other cron line that a table or pattern gives it."""
 
 import zlib
 from collections.abc import Iterator
 
 import dagster as dg
 
-from laketender.config.model import Config
+from laketender.config.model import Config, TableConfig
+from laketender.spark_engine.settings import Engine
 from laketender.state.store import StateStore
+from laketender_assets.batches import TABLES_A_BATCH
 from laketender_assets.resources import Fleet, run_config
-from laketender_assets.stages import CLUSTERING, COMPACTION, COMPACTION_PLAN, RECOVERY, STAGES, TABLES, VERIFY, Stage
-from laketender_orchestration.jobs import JOB_OF, PLAN_AND_COMPACT
-from laketender_orchestration.runs import is_running, served
+from laketender_assets.stages import CLUSTERING, COMPACTION, COMPACTION_PLAN, RECOVERY, STAGES, VERIFY, Stage
+from laketender_orchestration.jobs import BATCH_JOB_OF, JOB_OF, PLAN_AND_COMPACT, Job, batch_request
+from laketender_orchestration.partitions import add_partitions
+from laketender_orchestration.runs import served, unfinished
 
 NIGHTLY = "0 3 * * *"
 """For tables that set no `schedule`. Stopped until someone starts it."""
@@ -19,37 +22,50 @@ _KEEP_THEIR_WAITS = (CLUSTERING, RECOVERY)
 
 
 def all_schedules(fleet: Fleet) -> list[dg.ScheduleDefinition]:
+    """From the file alone, so that the definitions load while the state store is down."""
     config, schedules = fleet.config(), []
+    entries = [*config.tables.listed.values(), *(family.template for family in config.tables.families)]
     for stage in (stage for stage in STAGES if stage is not COMPACTION_PLAN):
-        usual = _cron(config, stage, None)
-        schedules.append(_schedule(fleet, stage, usual, f"{stage.name}_schedule"))
-        for cron in sorted(filter(None, {_cron(config, stage, table) for table in config.tables} - {usual})):
-            schedules.append(_schedule(fleet, stage, cron, f"{stage.name}_schedule_{zlib.crc32(cron.encode()):08x}"))
+        usual, job, name = _cron(stage, config.defaults), _job(stage, config), f"{stage.name}_schedule"
+        schedules.append(_schedule(fleet, stage, job, usual, name))
+        for cron in sorted(filter(None, {_cron(stage, entry) for entry in entries} - {usual})):
+            schedules.append(_schedule(fleet, stage, job, cron, f"{name}_{zlib.crc32(cron.encode()):08x}"))
     return schedules
 
 
-def _cron(config: Config, stage: Stage, table: str | None) -> str | None:
-    entry = config.tables[table] if table else config.defaults
-    return None if stage is VERIFY else entry.service(stage.service).schedule
+def _cron(stage: Stage, entry: TableConfig) -> str | None:
+    service = entry.services.get(stage.service)
+    return service.schedule if service and stage is not VERIFY else None
 
 
-def _schedule(fleet: Fleet, stage: Stage, cron: str | None, name: str) -> dg.ScheduleDefinition:
+def _job(stage: Stage, config: Config) -> Job:
+    """A schedule has one job, which must be chosen before the size of a discovered fleet is known."""
+    if stage in BATCH_JOB_OF and (config.tables.families or len(config.tables.listed) > TABLES_A_BATCH):
+        return BATCH_JOB_OF[stage]
+    return PLAN_AND_COMPACT if stage is COMPACTION else JOB_OF[stage]
+
+
+def _schedule(fleet: Fleet, stage: Stage, job: Job, cron: str | None, name: str) -> dg.ScheduleDefinition:
     def requests(context: dg.ScheduleEvaluationContext) -> Iterator[dg.RunRequest]:
-        config = fleet.config()
-        tables = [table for table in config.tables if _cron(config, stage, table) == cron]
+        config, by_hand = fleet.config(), stage not in _KEEP_THEIR_WAITS
+        tables = [table for table, entry in config.tables.items() if _cron(stage, entry) == cron]
         with StateStore(config.state_url) as store:
-            tables = served(config, store, stage, tables)
-        context.instance.add_dynamic_partitions(str(TABLES.name), tables)
-        options = run_config(by_hand=stage not in _KEEP_THEIR_WAITS)
-        for table in tables:
-            if not is_running(context.instance, stage, table):
-                yield dg.RunRequest(run_key=table, partition_key=table, run_config=options)
+            busy, back_offs = unfinished(context.instance, store, stage).tables, store.back_offs()
+            tables = [table for table in served(config, store, stage, tables) if table not in busy]
+        add_partitions(context.instance, tables)
+        if not job.is_batch:
+            yield from (dg.RunRequest(table, run_config(by_hand=by_hand), partition_key=table) for table in tables)
+            return
+        alone = {one for one in tables if (one, stage.name) in back_offs or config.tables[one].engine is Engine.SPARK}
+        shared = [table for table in tables if table not in alone]
+        batches = [shared[start : start + TABLES_A_BATCH] for start in range(0, len(shared), TABLES_A_BATCH)]
+        yield from (batch_request(stage, batch, by_hand) for batch in (*batches, *([one] for one in sorted(alone))))
 
     return dg.ScheduleDefinition(
         name,
         cron_schedule=cron or NIGHTLY,
         execution_timezone="UTC",
-        job_name=(PLAN_AND_COMPACT if stage is COMPACTION else JOB_OF[stage]).name,
+        job_name=job.name,
         execution_fn=requests,
         description=stage.description,
         default_status=dg.DefaultScheduleStatus.RUNNING if cron else dg.DefaultScheduleStatus.STOPPED,

@@ -10,6 +10,7 @@ from laketender.config.model import TableConfig
 from laketender.ingest.following import look_for_records
 from laketender.outcome import Done, NothingDue, Outcome
 from laketender.table.instant import Action
+from laketender.table.table import Table
 from laketender_assets.claims import abandoned_claim
 from laketender_assets.stages import (
     ARCHIVAL,
@@ -23,18 +24,23 @@ from laketender_assets.stages import (
     Stage,
 )
 
+RECHECK_SECONDS = 240
+"""Time alone can make work due, so even a table that has not changed is asked again after this."""
+_RARELY = 3600
+"""For work that only a change on the timeline makes due, or that is never urgent."""
+
 
 @dataclass(frozen=True)
 class NotYet(NothingDue):
     """It will be due with no change to the table."""
 
 
-def _dry_run(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outcome:
-    return stage.perform(entry.open(), entry, entry.service(stage.service).run(dry_run=True))
+def _dry_run(stage: Stage, entry: TableConfig, table: Table, instance: dg.DagsterInstance) -> Outcome:
+    return stage.perform(table, entry, entry.service(stage.service).run(dry_run=True))
 
 
-def _lag(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outcome:
-    table, service = entry.open(), entry.service(stage.service)
+def _lag(stage: Stage, entry: TableConfig, table: Table, instance: dg.DagsterInstance) -> Outcome:
+    service = entry.service(stage.service)
     for plan in table.timeline().pending(Action.COMPACTION):
         lag, limit = max(0.0, time.time() - plan.began), service.policy.pending_lag_seconds
         if lag < limit:
@@ -45,8 +51,8 @@ def _lag(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outc
     return NothingDue("No compaction is pending.")
 
 
-def _new_records(stage: Stage, entry: TableConfig, instance: dg.DagsterInstance) -> Outcome:
-    found = look_for_records(entry.open(), entry.service(stage.service).policy)
+def _new_records(stage: Stage, entry: TableConfig, table: Table, instance: dg.DagsterInstance) -> Outcome:
+    found = look_for_records(table, entry.service(stage.service).policy)
     return NotYet(found.message) if isinstance(found, NothingDue) else found
 
 
@@ -55,7 +61,8 @@ class Trigger:
     name: str
     stage: Stage
     description: str
-    rule: Callable[[Stage, TableConfig, dg.DagsterInstance], Outcome] = _dry_run
+    rule: Callable[[Stage, TableConfig, Table, dg.DagsterInstance], Outcome] = _dry_run
+    recheck_seconds: int = RECHECK_SECONDS
 
 
 TRIGGERS = (
@@ -66,8 +73,15 @@ TRIGGERS = (
     ),
     Trigger("pending_compaction_lag", COMPACTION, "Requests the execution of a pending plan, whoever made it.", _lag),
     Trigger("cleaning_due", CLEANING, "Requests a clean when files have left the retention window."),
-    Trigger("metadata_compaction_due", METADATA_COMPACTION, "Requests a run when the indexes' logs have piled up."),
-    Trigger("archival_due", ARCHIVAL, "Requests archival when the active timeline is too long."),
+    Trigger(
+        "metadata_compaction_due",
+        METADATA_COMPACTION,
+        "Requests a run when the indexes' logs have piled up.",
+        recheck_seconds=_RARELY,
+    ),
+    Trigger(
+        "archival_due", ARCHIVAL, "Requests archival when the active timeline is too long.", recheck_seconds=_RARELY
+    ),
     Trigger("clustering_due", CLUSTERING, "Requests clustering when a quiet partition would gain by it."),
     Trigger("recovery_due", RECOVERY, "Requests recovery when an unfinished instant has no live owner."),
     Trigger("ingest_due", INGEST, "Requests an ingest when the table's source has new records.", _new_records),

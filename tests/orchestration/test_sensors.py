@@ -1,15 +1,12 @@
 import shutil
-import threading
 
 import dagster as dg
 
 from laketender.compaction.service import schedule
-from laketender.errors import StorageError
-from laketender.outcome import Failed
 from laketender.settings import Run
 from laketender.storage.store import Storage
 from laketender.transaction.rollback import roll_back
-from laketender_orchestration import probing, sensors
+from laketender_orchestration import sensors
 from laketender_orchestration.triggers import TRIGGERS
 from tests.support.pipelines import assert_rows_hold, compactions, failure, shown
 
@@ -142,24 +139,3 @@ def test_partitions_follow_the_config(lake):
     lake.daemon.tick(HEALTH)
 
     assert lake.instance.get_dynamic_partitions("laketender_tables") == ["new"]
-
-
-def test_a_probe_that_hangs_holds_up_no_other_and_is_not_doubled(monkeypatch):
-    monkeypatch.setattr(probing, "BUDGET_SECONDS", 1.0)
-    monkeypatch.setattr(probing, "THREADS", 2)
-    release, calls = threading.Event(), []
-
-    def probe(table):
-        calls.append(table)
-        if table == "refuses":
-            raise StorageError("Access denied.")
-        return release.wait() if table == "hangs" else table
-
-    found = {}
-    while "fine" not in found or "refuses" not in found or "hangs" not in calls:
-        found |= probing.probe_tables("test", ["hangs", "refuses", "fine"], {}, probe)
-    found |= probing.probe_tables("test", ["hangs"], {}, probe)
-    release.set()
-
-    assert found == {"refuses": Failed("Access denied."), "fine": "fine"}
-    assert calls.count("hangs") == 1

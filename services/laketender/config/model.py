@@ -79,6 +79,10 @@ class TableConfig:
     services: Mapping[Service, ServiceConfig] = field(default_factory=dict)
     """Those that the file says anything about."""
 
+    @property
+    def is_on_disk(self) -> bool:
+        return self.path.startswith("/")
+
     def open(self) -> Table:
         return Table.open(self.path, self.settings, self.name or None)
 

@@ -1,0 +1,114 @@
+"""Finding the tables that match the patterns under `discover`, and remembering them.
+
+1. List the folders at each level of each pattern. Nothing below the last level is listed.
+2. Read the properties of the matching folders that are not known as tables yet.
+3. Forget a table once listings that worked have missed it for an hour.
+"""
+
+import os
+import random
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TypeVar
+
+from laketender.config.locations import is_table_name
+from laketender.config.tables import Family, Tables
+from laketender.errors import StorageError, UsageError
+from laketender.fleet.probing import probe_tables
+from laketender.outcome import Blocked, Failed
+from laketender.state.discovered import DiscoveredTable
+from laketender.storage.store import Storage
+from laketender.table import properties
+
+T = TypeVar("T")
+GONE_SECONDS = 3600
+"""A disk that is not mounted, or a table that is being moved back, looks the same as one that was dropped."""
+
+
+@dataclass(frozen=True)
+class Matches:
+    """A folder goes by the name that a table there would have."""
+
+    new: Mapping[str, DiscoveredTable]
+    changed: Mapping[str, DiscoveredTable]
+    """Known tables that went missing or came back."""
+    gone: Sequence[str]
+    problems: Mapping[str, str]
+    """By folder."""
+
+
+def match_patterns(tables: Tables, known: Mapping[str, DiscoveredTable], seconds: float) -> Matches:
+    """What does not fit in `seconds` is a problem, and is left for the next search."""
+    families, problems = {family.name: family for family in tables.families}, dict[str, str]()
+    depth = max((len(family.pattern.levels) for family in tables.families), default=0)
+
+    def each(step: str, folders: Collection[str], look: Callable[[Family, str], T]) -> dict[str, T]:
+        def probe(name: str) -> T:
+            family, _, folder = name.partition("/")
+            return look(families[family], folder)
+
+        def on_disk(name: str) -> bool:
+            return families[name.partition("/")[0]].template.is_on_disk
+
+        # In a new order each time, so that no folder is always the one for which time runs out.
+        order = {name: random.random() for name in folders}
+        results = probe_tables(f"{step} {tables.state_url}", folders, order, probe, on_disk, seconds / (depth + 1))
+        problems.update((name, "Time ran out before it was looked at.") for name in folders if name not in results)
+        problems.update((name, one.message) for name, one in results.items() if isinstance(one, Blocked | Failed))
+        return {name: one for name, one in results.items() if not isinstance(one, Blocked | Failed)}
+
+    parents, matching = list(families), set[str]()
+    for level in range(depth):
+        below = [
+            f"{name}/{child}" for name, some in each(f"level {level}", parents, _children).items() for child in some
+        ]
+        matching.update(name for name in below if len(families[name.partition("/")[0]].pattern.levels) == level + 1)
+        parents = [name for name in below if name not in matching]
+
+    ours = {name: one for name, one in known.items() if (by := tables.family_of(name)) and by.path_of(name) == one.path}
+    listed = cache(lambda: {os.path.realpath(one.path) for one in tables.listed.values() if one.is_on_disk})
+    unknown = [name for name in matching if name not in ours and name not in tables.listed and tables.family_of(name)]
+    examined = each("tables", unknown, lambda family, folder: _examine(family, folder, listed))
+    new = {name: one for name, one in sorted(examined.items()) if one}
+
+    now = time.time()
+    changed = {
+        name: replace(ours[name], missing_since=None) for name in matching & ours.keys() if ours[name].missing_since
+    }
+    missing = {name: ours[name] for name in ours.keys() - matching if problems.keys().isdisjoint(_above(name))}
+    changed |= {name: replace(one, missing_since=now) for name, one in missing.items() if not one.missing_since}
+    gone = [name for name, one in missing.items() if now - (one.missing_since or now) >= GONE_SECONDS]
+    return Matches(new, changed, sorted(gone), problems)
+
+
+def _children(family: Family, folder: str) -> list[str]:
+    root = _root(family)
+    entries, level = root.list(folder), folder.count("/") + 1 if folder else 0
+    if not entries and not folder:
+        raise StorageError(f"{root.uri} is empty or does not exist.")
+    return [entry.name for entry in entries if entry.is_folder and family.pattern.admits(level, entry.name)]
+
+
+def _examine(family: Family, folder: str, listed: Callable[[], Collection[str]]) -> DiscoveredTable | None:
+    root = _root(family)
+    if root.stat(f"{folder}/{properties.PATH}") is None:
+        return None
+    if not is_table_name(folder):
+        raise UsageError("Its path cannot be a table's name. List it under `tables`.")
+    if root.is_local:
+        # Through a link, a table could be tended twice, under two different locks.
+        place = os.path.realpath(root.absolute(folder))
+        if place in listed() or place != os.path.join(os.path.realpath(root.uri), folder):
+            return None
+    return DiscoveredTable(family.pattern.path_of(folder), properties.read_properties(root.child(folder)).version)
+
+
+def _root(family: Family) -> Storage:
+    return Storage.at(family.pattern.root, family.template.settings.storage_options)
+
+
+def _above(name: str) -> Iterator[str]:
+    while name := name.rpartition("/")[0]:
+        yield name
