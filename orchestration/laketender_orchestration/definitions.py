@@ -9,6 +9,7 @@ from laketender_assets.assets import all_assets
 from laketender_assets.checks import verify_check
 from laketender_assets.resources import FLEET, OPTIONS, STEP_VALUES, Fleet, Options
 from laketender_assets.stages import COMPACTION
+from laketender_orchestration.alert_sensor import alert_sensor
 from laketender_orchestration.discovery_sensor import discovery_sensor
 from laketender_orchestration.doctor import doctor_definitions
 from laketender_orchestration.health_sensor import health_sensor
@@ -46,6 +47,7 @@ def laketender_definitions(
             discovery_sensor(fleet, 2 * sensor_interval_seconds),
             health_sensor(fleet, sensor_interval_seconds),
             *service_sensors(fleet, sensor_interval_seconds, jobs),
+            alert_sensor(fleet, sensor_interval_seconds),
         ],
         schedules=all_schedules(fleet),
         resources=resources,

@@ -14,6 +14,7 @@ from laketender.config.services import Service
 from laketender.state.store import StateStore
 from tests.support.command_line import COMMAND, configure, run
 from tests.support.history import stored
+from tests.support.pipelines import wait_for
 from tests.support.sketches import Sketch
 from tests.support.tables import build
 from tests.support.wrecks import age
@@ -118,19 +119,27 @@ def test_metrics_are_the_figures_of_status(lake):
     found, figures = samples(run("metrics").out), run("status", AWKWARD, "--json").json["figures"]
     assert found["laketender_worst_ratio", AWKWARD] == figures["worst_ratio"] > 0
     assert (found["laketender_readable", "calm"], found["laketender_readable", "gone"]) == (1, 0)
-    assert found["laketender_last_run_outcome", "nothing_due", "cleaning", "calm"] == 1
-    assert ("laketender_paused_since_timestamp_seconds", "all", "calm") in found
+    assert ("laketender_last_run_timestamp_seconds", "calm", "cleaning", "nothing_due") in found
+    assert ("laketender_paused_since_timestamp_seconds", "calm", "all") in found
+    numbers = {name for name, value in figures.items() if isinstance(value, int | float)}
+    assert {name for name in figures if (f"laketender_{name}", AWKWARD) in found} == numbers
 
 
 @pytest.mark.slow
 def test_metrics_are_served_until_the_process_is_ended(lake):
     run("init lake")
-    command = [*COMMAND, "metrics", "--port", "0"]
+    command = [*COMMAND, "metrics", "--port", "0", "--max-age", "2"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = re.fullmatch(r"Serving (http://127\.0\.0\.1:(\d+)/metrics)\n", server.stderr.readline())
-            with build_opener(ProxyHandler({})).open(url[1]) as reply:
-                assert samples(reply.read().decode())["laketender_log_files", AWKWARD] == 1
+
+            def scrape():
+                with build_opener(ProxyHandler({})).open(url[1]) as reply:
+                    return samples(reply.read().decode())
+
+            assert wait_for(lambda: scrape().get(("laketender_log_files", AWKWARD))) == 1
+            configure("tables: {renamed: lake/calm}")
+            wait_for(lambda: scrape().get(("laketender_readable", "renamed")))
             assert "Cannot listen" in run(f"metrics --port {url[2]}", status=2).err
         finally:
             server.terminate()

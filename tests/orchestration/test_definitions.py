@@ -37,7 +37,7 @@ def test_the_workspace_loads_with_no_config_and_writes_nothing(tmp_path, monkeyp
         job = defs.resolve_job_def(f"{name}_job")
         assert {op.pool for op in job.graph.iterate_op_defs()} - {None} == {name}
         assert job.run_tags["dagster/retry_strategy"] == "ALL_STEPS"
-    assert len(defs.sensors) == 11
+    assert len(defs.sensors) == 12
     for sensor in defs.sensors:
         assert "laketender.yaml" in sensor(dg.build_sensor_context()).skip_message
     assert list(tmp_path.iterdir()) == []

@@ -11,6 +11,7 @@ import typer
 from laketender.cli.catalog import COMMANDS
 from laketender.cli.main import build_app
 from laketender.cli.options import Job
+from laketender.config.alerts import AlertSettings
 from laketender.config.fields import settings_of
 from laketender.config.layers import LOCK, TABLE, policy_settings, section_settings
 from laketender.config.model import ServiceConfig
@@ -43,6 +44,7 @@ def settings():
     parts += ["## Every service", _settings(settings_of(ServiceConfig))]
     for service in Service:
         parts += [f"## `{service}`", _settings(policy_settings(service))]
+    parts += ["## `alerts`", "A top-level part, for the whole fleet.", _settings(settings_of(AlertSettings))]
     return _page("settings.md", parts)
 
 

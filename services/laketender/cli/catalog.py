@@ -26,6 +26,7 @@ COMMANDS = {
     "doctor": Command(LOOK, "Say what is wrong, why, and how to mend it.", "doctor:doctor"),
     "timeline": Command(LOOK, "List a table's instants.", "timeline:timeline"),
     "verify": Command(LOOK, "Check that storage, timeline and every index agree.", "verify:verify"),
+    "alerts": Command(LOOK, "List the alerts that are firing.", "alerts:alerts"),
     "metrics": Command(LOOK, "Print or serve the figures for Prometheus.", "metrics:metrics"),
     "compact": Command(TEND, "Merge logs into base files.", "compact:compact"),
     "clean": Command(TEND, "Delete file versions that are past retention.", "upkeep:clean"),

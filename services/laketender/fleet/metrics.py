@@ -1,75 +1,149 @@
-"""The fleet's figures for Prometheus. A scrape reads only the state store, so it costs no request to any table."""
+"""The fleet's figures as gauges, for Prometheus and for the alerts. They cost no request to any table."""
 
-import time
-from collections.abc import Iterator
-from dataclasses import fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
-
+from laketender.config.alerts import AlertSettings
 from laketender.config.model import Config
 from laketender.config.services import Service
-from laketender.fleet.ranking import need
-from laketender.fleet.survey import survey
+from laketender.fleet.ranking import DAY, need
 from laketender.health.model import Health
+from laketender.outcome import Failed
+from laketender.state.records import Sample
 from laketender.state.store import StateStore
 
-_FIGURES = [field for field in fields(Health) if field.type != str | None]
-_OUTCOMES = ("done", "nothing_due", "blocked", "failed")
+DAEMON = "daemon"
+"""The pulse of the Dagster daemon. Each of `STAGES` has one too."""
+STAGES = {"compaction_plan": Service.COMPACTION} | {str(service): service for service in Service}
+"""The names under which runs are recorded, and whose settings and pauses each follows."""
+SENSOR_PROBES, OWN_PROBES = "table_health", "metrics"
+"""Who measures tables. Each leaves an empty mark where it could not."""
+
+_FIGURES = {field.name: field.metadata["help"] for field in fields(Health) if field.type != str | None}
+_TABLE, _SERVICE = ("table",), ("table", "service")
 
 
-class FleetCollector(Collector):
-    def __init__(self, config: Config, state: StateStore) -> None:
-        self._config, self._state = config, state
-        self._unreadable: frozenset[str] = frozenset()
-
-    def refresh(self, max_age_seconds: float, sample_lookups: bool = False) -> None:
-        """Measure the tables that nothing else has measured lately."""
-        samples, since = self._state.latest_health(), time.time() - max_age_seconds
-        fresh = {name for name, sample in samples.items() if sample.at > since}
-        stale = {name: entry.open for name, entry in self._config.tables.items() if name not in fresh}
-        readings = survey(stale, sample_lookups=sample_lookups)
-        for reading in readings:
-            if reading.health:
-                self._state.record_health(reading.table, reading.health.figures())
-        self._unreadable = frozenset(reading.table for reading in readings if reading.error)
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from self._health()
-        yield from self._services()
-
-    def _health(self) -> Iterator[GaugeMetricFamily]:
-        readable = _gauge("readable", "Whether the table could be measured.")
-        measured = _gauge("measured_timestamp_seconds", "When the table's figures were taken.")
-        needs = _gauge("need", "How near the table is to a limit; from 1 on, someone should look at it.")
-        figures = {field.name: _gauge(field.name, field.metadata["help"]) for field in _FIGURES}
-        samples = self._state.latest_health()
-        for table in self._config.tables:
-            readable.add_metric([table], table in samples and table not in self._unreadable)
-            if sample := samples.get(table):
-                measured.add_metric([table], sample.at)
-                needs.add_metric([table], need(sample.figures))
-                for name, gauge in figures.items():
-                    if isinstance(value := sample.figures.get(name), int | float):
-                        gauge.add_metric([table], value)
-        yield from (readable, measured, needs, *figures.values())
-
-    def _services(self) -> Iterator[GaugeMetricFamily]:
-        enabled = _gauge("service_enabled", "Whether sensors and schedules run the service.", "service")
-        paused = _gauge("paused_since_timestamp_seconds", "When a pause that still lasts began.", "service")
-        ended = _gauge("last_run_timestamp_seconds", "When the service's newest run ended.", "service")
-        outcome = _gauge("last_run_outcome", "1 for the way in which that run ended.", "service", "outcome")
-        for table, entry in self._config.tables.items():
-            for service in Service:
-                enabled.add_metric([table, service], entry.service(service).enabled)
-        for pause in (one for one in self._state.pauses() if one.table in self._config.tables):
-            paused.add_metric([pause.table, pause.service or "all"], pause.since)
-        for run in (one for one in self._state.latest_runs() if one.table in self._config.tables):
-            ended.add_metric([run.table, run.service], run.ended)
-            for name in _OUTCOMES:
-                outcome.add_metric([run.table, run.service, name], run.outcome == name)
-        yield from (enabled, paused, ended, outcome)
+@dataclass(frozen=True)
+class Gauge:
+    name: str
+    """Without the prefix `laketender_`."""
+    help: str
+    labels: tuple[str, ...]
+    values: Mapping[tuple[str, ...], float]
 
 
-def _gauge(name: str, help: str, *labels: str) -> GaugeMetricFamily:
-    return GaugeMetricFamily(f"laketender_{name}", help, labels=["table", *labels])
+def read_gauges(config: Config, state: StateStore, now: float) -> list[Gauge]:
+    samples = {table: sample for table, sample in state.latest_health().items() if table in config.tables}
+    limits = {(field.name,): getattr(config.alerts, field.name) for field in fields(AlertSettings)}
+    del limits["webhook",]
+    return [
+        *_measurements(config, state, samples),
+        *_figures(samples),
+        _backlog_growth(state, samples, now, config.alerts.backlog_days),
+        *_services(config, state),
+        Gauge("alert_limit", "The limits under `alerts` in laketender.yaml.", ("setting",), limits),
+    ]
+
+
+def _measurements(config: Config, state: StateStore, samples: Mapping[str, Sample]) -> Iterator[Gauge]:
+    measured = {(table,): sample.at for table, sample in samples.items()}
+    readable = dict.fromkeys(measured, 1)
+    for prober in (SENSOR_PROBES, OWN_PROBES):
+        for table, probe in state.probes(prober).items():
+            if not probe.mark and table in config.tables and probe.at > measured.setdefault((table,), 0):
+                readable[table,] = 0
+    yield Gauge("readable", "Whether the last attempt to measure the table succeeded.", _TABLE, readable)
+    yield Gauge("measured_timestamp_seconds", "When its figures were taken; 0 if every try failed.", _TABLE, measured)
+
+
+def _figures(samples: Mapping[str, Sample]) -> Iterator[Gauge]:
+    rows = [((table,), sample.figures) for table, sample in samples.items()]
+    needs = {key: need(figures) for key, figures in rows}
+    yield Gauge("need", "How near the table is to a limit; from 1 on, someone should look at it.", _TABLE, needs)
+    for name, help in _FIGURES.items():
+        values = {key: float(value) for key, figures in rows if (value := figures.get(name)) is not None}
+        yield Gauge(name, help, _TABLE, values)
+
+
+def _backlog_growth(state: StateStore, samples: Mapping[str, Sample], now: float, longest: int) -> Gauge:
+    """Each step back in time asks only about the tables that have grown on every later day."""
+    pending = {table: float(sample.figures.get("pending_compactions") or 0) for table, sample in samples.items()}
+    days = dict[tuple[str, ...], float]()
+    for day in range(1, longest + 1):
+        if not (growing := [table for table, count in pending.items() if count]):
+            break
+        earlier = state.watch.figure_at(growing, "pending_compactions", now - day * DAY)
+        pending = {table: count for table, count in earlier.items() if count < pending[table]}
+        days |= {(table,): day for table in pending}
+    help = "On how many days in a row pending compactions have grown, counted up to the alert's limit."
+    return Gauge("backlog_growth_days", help, _TABLE, days)
+
+
+def _services(config: Config, state: StateStore) -> Iterator[Gauge]:
+    pauses = {(one.table, one.service or "all"): one for one in state.pauses() if one.table in config.tables}
+    runs = [one for one in state.latest_runs() if one.table in config.tables]
+    enabled = {
+        str(service): sum(entry.service(service).enabled for entry in config.tables.values()) for service in Service
+    }
+
+    def is_tended(table: str, stage: str) -> bool:
+        if (service := STAGES.get(stage)) is None:
+            return False
+        is_paused = (table, service) in pauses or (table, "all") in pauses
+        return config.tables[table].service(service).enabled and not is_paused
+
+    failed = [(one.table, one.service) for one in runs if one.outcome == Failed.name]
+    failures = state.watch.failures_among([key for key in failed if is_tended(*key)], config.alerts.failed_runs)
+    pulses = state.watch.pulses()
+    signs = {stage: pulses[stage] for stage in STAGES if stage in pulses}
+    for run in runs:
+        signs[run.service] = max(signs.get(run.service, 0), run.ended)
+
+    yield Gauge("enabled_tables", "Tables with the service enabled.", ("service",), _keyed(enabled))
+    yield Gauge(
+        "paused_since_timestamp_seconds",
+        "When a pause that still lasts began, before any renewal; `service` may be `all`.",
+        _SERVICE,
+        {key: pause.since for key, pause in pauses.items()},
+    )
+    yield Gauge(
+        "last_run_timestamp_seconds",
+        "When the service's newest run ended, and how.",
+        (*_SERVICE, "outcome"),
+        {(run.table, run.service, run.outcome): run.ended for run in runs},
+    )
+    yield Gauge(
+        "failed_runs",
+        "Failures among the newest `failed_runs` runs, where the last one failed and the service is not paused or off.",
+        _SERVICE,
+        dict(failures.items()),
+    )
+    yield Gauge(
+        "service_active_timestamp_seconds",
+        "When an enabled service last ended a run on any table, or had no table waiting.",
+        ("service",),
+        {(stage,): signs[stage] for stage, service in STAGES.items() if stage in signs and enabled[service]},
+    )
+    ticked: dict[tuple[str, ...], float] = {(): pulses[DAEMON]} if DAEMON in pulses else {}
+    yield Gauge("daemon_tick_timestamp_seconds", "When the Dagster daemon last ran the `alerts` sensor.", (), ticked)
+
+
+def _keyed(values: Mapping[str, float]) -> dict[tuple[str, ...], float]:
+    return {(name,): value for name, value in values.items()}
+
+
+def exposition(gauges: Sequence[Gauge]) -> str:
+    """Prometheus's text format. Its client library takes several times as long over a large fleet's series."""
+    lines, written = list[str](), dict[tuple[str, ...], dict[tuple[str, ...], str]]()
+    for gauge in gauges:
+        name, labels = f"laketender_{gauge.name}", written.setdefault(gauge.labels, {})
+        labels |= {key: _labels(gauge.labels, key) for key in gauge.values.keys() - labels.keys()}
+        lines += [f"# HELP {name} {gauge.help}\n", f"# TYPE {name} gauge\n"]
+        lines += [f"{name}{labels[key]} {value}\n" for key, value in gauge.values.items()]
+    return "".join(lines)
+
+
+def _labels(names: Sequence[str], values: Sequence[str]) -> str:
+    escaped = (value.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n") for value in values)
+    pairs = ",".join(f'{name}="{value}"' for name, value in zip(names, escaped, strict=True))
+    return f"{{{pairs}}}" if pairs else ""

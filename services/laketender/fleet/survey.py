@@ -33,8 +33,8 @@ def survey(
     def read(name: str) -> Reading:
         try:
             return Reading(name, measure(tables[name](), sample_lookups=sample_lookups))
-        except LaketenderError as error:
-            return Reading(name, None, str(error))
+        except Exception as error:
+            return Reading(name, None, str(error) if isinstance(error, LaketenderError) else repr(error))
 
     readings = []
     with ThreadPoolExecutor(TABLES_AT_ONCE) as pool:

@@ -1,15 +1,17 @@
 """The part of the state store that alerts stand on: signs of life, trends and incidents."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import sqlalchemy as sa
 
+from laketender.outcome import Failed
 from laketender.state import schema
 from laketender.state.database import Database
 
-_NAMES_AT_ONCE = 5000
+_KEYS_AT_ONCE = 5000
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Incident:
     cleared: float | None = None
     """Since when the alert's condition no longer holds."""
     announced: bool = False
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.alert, self.table, self.service
 
 
 class Watch:
@@ -50,15 +56,24 @@ class Watch:
 
     def figure_at(self, tables: Sequence[str], figure: str, at: float) -> dict[str, float]:
         """What the figure was at that time, for the tables that had been measured by then."""
-        health, found = schema.health.c, dict[str, float]()
-        for start in range(0, len(tables), _NAMES_AT_ONCE):
-            names = [(table,) for table in tables[start : start + _NAMES_AT_ONCE]]
-            wanted = sa.values(sa.column("name", sa.Text)).data(names).cte("wanted")
-            samples = sa.select(health.figures[figure].as_float()).where(health.table_name == wanted.c.name)
-            newest = samples.where(health.at <= at).order_by(health.at.desc()).limit(1).scalar_subquery()
-            rows = self._database.read(sa.select(wanted.c.name, newest))
-            found |= {table: value for table, value in rows if value is not None}
-        return found
+        health = schema.health.c
+
+        def newest(table: sa.ColumnElement[str]) -> Any:
+            samples = sa.select(health.figures[figure].as_float()).where(health.table_name == table, health.at <= at)
+            return samples.order_by(health.at.desc()).limit(1)
+
+        return {table: value for table, value in self._each([(one,) for one in tables], newest) if value is not None}
+
+    def failures_among(self, services: Sequence[tuple[str, str]], newest: int) -> dict[tuple[str, str], int]:
+        """How many of the newest runs failed, by table and service."""
+        runs = schema.runs.c
+
+        def failures(table: sa.ColumnElement[str], service: sa.ColumnElement[str]) -> Any:
+            own = sa.select(runs.outcome).where(runs.table_name == table, runs.service == service)
+            last = own.order_by(runs.id.desc()).limit(newest).correlate_except(schema.runs).subquery()
+            return sa.select(sa.func.count()).where(last.c.outcome == Failed.name)
+
+        return {(table, service): count for table, service, count in self._each(services, failures)}
 
     def incidents(self) -> list[Incident]:
         return [Incident(*row) for row in self._database.read(schema.incidents.select())]
@@ -77,3 +92,10 @@ class Watch:
                 connection.execute(
                     schema.incidents.delete().where(*(one == sa.bindparam(one.name) for one in key)), gone
                 )
+
+    def _each(self, keys: Sequence[tuple[str, ...]], query: Callable[..., Any]) -> Iterator[Any]:
+        """Each key with the one value of its query. That is an index lookup apiece, however long the history."""
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            columns = (sa.column(f"part{number}", sa.Text) for number in range(len(keys[0])))
+            wanted = sa.values(*columns).data(list(keys[start : start + _KEYS_AT_ONCE])).cte("wanted")
+            yield from self._database.read(sa.select(*wanted.c, query(*wanted.c).scalar_subquery()))

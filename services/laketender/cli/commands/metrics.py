@@ -1,16 +1,23 @@
 """`laketender metrics`."""
 
+import os
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Annotated
+from functools import lru_cache
+from typing import Annotated, Any
 
 import typer
-from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 
+from laketender.alerts.incidents import CHECK_SECONDS, send_news
 from laketender.cli.options import Fleet, SampleLookups
 from laketender.cli.output import complain, print_json
-from laketender.errors import StorageError, UsageError
-from laketender.fleet.metrics import FleetCollector
+from laketender.config.loading import find_config
+from laketender.config.model import Config
+from laketender.errors import LaketenderError
+from laketender.fleet.exporter import Exporter, metrics_server
+from laketender.fleet.metrics import Gauge, exposition
 from laketender.state.store import StateStore
 
 
@@ -20,43 +27,62 @@ def metrics(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="To listen on. There is no login.")] = "127.0.0.1",
     max_age: Annotated[
         float, typer.Option(metavar="SECONDS", min=1, help="Measure a table whose stored figures are older.")
-    ] = 300,
+    ] = 1200,
     sample_lookups: SampleLookups = False,
 ) -> None:
     """Print the figures of the listed tables in Prometheus's format or, with --port, serve them until stopped.
 
-    What it measures goes into the state store, and so into the charts of `status --html`.
+    What it measures goes into the state store, and so into the charts of `status --html`. While it serves, it also
+    sends alerts to the webhook, so that a dead Dagster daemon is reported.
     """
     fleet.require_tables()
     with StateStore(fleet.config.state_url) as state:
-        collector, registry = FleetCollector(fleet.config, state), CollectorRegistry()
-        registry.register(collector)
-        collector.refresh(max_age, sample_lookups)
+        exporter = Exporter(fleet.config, state, max_age, sample_lookups)
         if port is not None:
-            _listen(registry, host, port)
-            with suppress(KeyboardInterrupt):
-                _keep_fresh(collector, max_age, sample_lookups)
-        elif fleet.as_json:
-            samples = (sample for metric in registry.collect() for sample in metric.samples)
-            print_json({"metrics": [{"name": one.name, **one.labels, "value": float(one.value)} for one in samples]})
-        else:
-            print(generate_latest(registry).decode(), end="")
+            _serve(exporter, state, host, port, min(max_age / 4, CHECK_SECONDS))
+            return
+        exporter.refresh()
+        gauges = exporter.gauges()
+    if fleet.as_json:
+        print_json({"metrics": [sample for gauge in gauges for sample in _as_json(gauge)]})
+    else:
+        print(exposition(gauges), end="")
 
 
-def _listen(registry: CollectorRegistry, host: str, port: int) -> None:
-    try:
-        server, _ = start_http_server(port, host, registry)
-    except OSError as error:
-        raise UsageError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
-        ) from error
-    complain(f"Serving http://{host}:{server.server_port}/metrics")
+def _as_json(gauge: Gauge) -> list[dict[str, Any]]:
+    return [
+        {"name": f"laketender_{gauge.name}", **dict(zip(gauge.labels, key, strict=True)), "value": float(value)}
+        for key, value in gauge.values.items()
+    ]
 
 
-def _keep_fresh(collector: FleetCollector, max_age: float, sample_lookups: bool) -> None:
-    while True:
-        time.sleep(max_age / 4)
-        try:
-            collector.refresh(max_age, sample_lookups)
-        except StorageError as error:
-            complain(str(error))
+def _serve(exporter: Exporter, state: StateStore, host: str, port: int, refresh_seconds: float) -> None:
+    """Each job has a thread, so that a store that hangs holds up neither scrapes nor alerts."""
+    path = exporter.config.path
+
+    @lru_cache(maxsize=1)
+    def loaded(modified: int) -> Config:
+        return find_config(path)
+
+    def reload() -> None:
+        with suppress(OSError):
+            exporter.config = loaded(os.stat(path or "").st_mtime_ns).afresh()
+
+    with metrics_server(host, port, lambda: exposition(exporter.gauges())) as server, suppress(KeyboardInterrupt):
+        _repeat(reload, refresh_seconds)
+        _repeat(exporter.refresh, refresh_seconds)
+        _repeat(lambda: send_news(exporter.config, state, time.time()), CHECK_SECONDS / 2)
+        complain(f"Serving http://{host}:{server.server_port}/metrics")
+        server.serve_forever()
+
+
+def _repeat(work: Callable[[], object], seconds: float) -> None:
+    def loop() -> None:
+        while True:
+            try:
+                work()
+            except Exception as error:
+                complain(str(error) if isinstance(error, LaketenderError) else repr(error))
+            time.sleep(seconds)
+
+    threading.Thread(target=loop, daemon=True).start()

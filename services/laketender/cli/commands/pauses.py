@@ -31,13 +31,20 @@ def pause(
 ) -> None:
     """Stop sensors and schedules from tending a table, for 90 days at most.
 
-    A run that has begun goes on, and commands given by hand still work.
+    A run that has begun goes on, and commands given by hand still work. A pause given during another, or within a day
+    of its end, renews it: the 90 days, and the alert on long pauses, count from the first.
     """
     chosen, end = _service(target, service), _end(until, time.time())
     if not reason.strip():
         raise UsageError("--reason is empty. Say why, for whoever finds the table paused.")
-    if not dry_run:
-        with StateStore(target.config.state_url) as state:
+    with StateStore(target.config.state_url) as state:
+        began = state.pause_start(target.name, chosen)
+        if end > began + LONGEST_DAYS * _UNITS["days"]:
+            raise UsageError(
+                f"This renews a pause that began on {units.moment(began)}, and a pause lasts {LONGEST_DAYS} days at "
+                "most, renewals included. For longer, set `enabled: false` on the service."
+            )
+        if not dry_run:
             state.pause(target.name, chosen, reason.strip(), end)
     message = f"{'Would pause' if dry_run else 'Paused'} {chosen or 'every service'} until {units.moment(end)}."
     finish(target, Done(message), dry_run=dry_run, until=end)
