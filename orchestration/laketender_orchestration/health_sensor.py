@@ -13,7 +13,7 @@ from laketender.fleet.probing import probe_tables
 from laketender.health.measure import measure
 from laketender.outcome import Blocked, Failed, Figure
 from laketender.state.records import Probe, Sample
-from laketender.state.store import StateStore
+from laketender.state.store import HISTORY_DAYS, StateStore
 from laketender.table.table import Table
 from laketender_assets.resources import Fleet
 from laketender_assets.stages import HUDI_TABLE
@@ -25,7 +25,6 @@ SAMPLE_SECONDS = 600
 """Ages grow while nothing happens, so even an idle table is measured this often."""
 IDLE_HISTORY_SECONDS = 6 * 3600
 """How often such a table's sample is also added to its history."""
-HISTORY_DAYS = 30
 # What a tick can afford: Dagster takes about 30 ms for an event.
 OBSERVATIONS, WARNINGS = 100, 20
 

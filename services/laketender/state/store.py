@@ -16,6 +16,7 @@ from laketender.state.watch import Watch
 
 _EVERY_SERVICE = ""
 _IS_LATEST = schema.runs.c.id == schema.latest_runs.c.id
+HISTORY_DAYS = 30
 RENEWAL_SECONDS = 86_400
 
 
