@@ -1,7 +1,8 @@
 """Checks and observations, table by table. Dagster offers them as previews, so they are kept in this one module."""
 
+import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import dagster as dg
@@ -61,6 +62,15 @@ def check_event(check: dg.AssetCheckKey, table: str, result: dg.AssetCheckResult
     )
 
 
+def report_checks(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckEvaluation]) -> None:
+    """For sensors. Dagster stores one result for each check, partition and run id, and gives all of a sensor's
+    `asset_events` the same empty id, so a table's second result would fail the tick. Hence an id for each report."""
+    run_id = str(uuid.uuid4())
+    for check in checks:
+        event = dg.DagsterEvent(dg.DagsterEventType.ASSET_CHECK_EVALUATION.value, "", event_specific_data=check)
+        instance.report_dagster_event(event, run_id)
+
+
 def hudi_table_asset() -> dg.AssetsDefinition:
     """Observable, because a job that holds only a check cannot have partitions."""
     spec = dg.AssetSpec(
@@ -118,7 +128,8 @@ def doctor_check() -> dg.AssetChecksDefinition:
     with _preview():
         return dg.asset_check(
             asset=HUDI_TABLE,
-            description="What is wrong with the table, its root cause, and the command that mends it.",
+            description="What is wrong with a table, its root cause, and the command that mends it. "
+            "The Partitions tab has every table's result. To ask now, launch `doctor_job`.",
             partitions_def=TABLES,
             required_resource_keys={FLEET},
         )(doctor)

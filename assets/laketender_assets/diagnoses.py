@@ -11,7 +11,7 @@ from laketender.doctor.findings import Chain, Finding, Severity
 from laketender.doctor.wording import command_line, problems_among
 from laketender.errors import LaketenderError
 from laketender.fleet.standing import Standing
-from laketender.health.units import counted
+from laketender.health.units import counted, label
 from laketender.state.store import StateStore
 
 CHAINS_SHOWN = 10
@@ -37,15 +37,19 @@ def verdict_on(table: str, found: Sequence[Chain], config: Path | None) -> dg.As
     for number, chain in enumerate(found[:CHAINS_SHOWN], 1):
         for heading, text in _parts(table, chain, config):
             shown[f"{number}. {heading}"] = dg.MetadataValue.text(text)
-    kinds = ", ".join(dict.fromkeys(chain.finding.kind.replace("_", " ") for chain in problems))
+    kinds = ", ".join(dict.fromkeys(label(_gravest(chain).kind) for chain in problems))
     more = f" `laketender doctor` shows {len(found) - CHAINS_SHOWN} more." if len(found) > CHAINS_SHOWN else ""
     is_critical = any(chain.severity is Severity.CRITICAL for chain in problems)
     return dg.AssetCheckResult(
         passed=not problems,
         severity=dg.AssetCheckSeverity.ERROR if is_critical else dg.AssetCheckSeverity.WARN,
         description=(f"{counted(len(problems), 'problem')}: {kinds}." if problems else "Healthy.") + more,
-        metadata={"table": dg.MetadataValue.text(table), **shown},
+        metadata=shown,
     )
+
+
+def _gravest(chain: Chain) -> Finding:
+    return max((finding for _, finding in chain.walk()), key=lambda finding: finding.severity)
 
 
 def _parts(table: str, chain: Chain, config: Path | None) -> Iterator[tuple[str, str]]:

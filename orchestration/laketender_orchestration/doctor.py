@@ -20,14 +20,14 @@ from laketender.fleet.probing import probe_tables
 from laketender.outcome import Blocked, Failed
 from laketender.state.records import Probe
 from laketender.state.store import StateStore
-from laketender_assets.checks import DOCTOR_KEY, check_event, doctor_check
+from laketender_assets.checks import DOCTOR_KEY, check_event, doctor_check, report_checks
 from laketender_assets.diagnoses import diagnosis_of, unreadable, verdict_on
 from laketender_assets.resources import Fleet
 from laketender_assets.stages import HUDI_TABLE
 from laketender_orchestration.health_sensor import HEALTH
 
 SENSOR = "table_doctor"
-TABLES_A_TICK = 100
+TABLES_A_TICK, TICK_SECONDS = 100, 3.0
 WATCH_SECONDS = 900
 """For a table that is written to, or has something pending that time alone can turn into a problem."""
 IDLE_SECONDS = 86_400
@@ -57,15 +57,12 @@ def doctor_definitions(fleet: Fleet, interval_seconds: int) -> dg.Definitions:
         minimum_interval_seconds=interval_seconds,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult | dg.SkipReason:
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         config = fleet.config()
         if not config.tables:
-            return dg.SkipReason("No tables are listed in laketender.yaml.")
+            return dg.SkipReason("No tables are listed in laketender.yaml, or discovered yet.")
         with StateStore(config.state_url) as store:
-            examined, events = _round(config, store)
-        return dg.SensorResult(
-            skip_reason=f"Examined {examined} tables; {len(events)} had news.", asset_events=[*events]
-        )
+            return dg.SkipReason(_round(config, store, context.instance))
 
     table_alone = dg.AssetSelection.assets(HUDI_TABLE).without_checks()
     job = dg.define_asset_job(
@@ -77,24 +74,30 @@ def doctor_definitions(fleet: Fleet, interval_seconds: int) -> dg.Definitions:
     return dg.Definitions(asset_checks=[doctor_check()], jobs=[job], sensors=[sensor])
 
 
-def _round(config: Config, store: StateStore) -> tuple[int, list[dg.AssetCheckEvaluation]]:
+def _round(config: Config, store: StateStore, instance: dg.DagsterInstance) -> str:
     probes, troubles, now = store.probes(DOCTOR_KEY.name), _troubles(store), time.time()
     timelines = {table: seen.mark for table, seen in store.probes(HEALTH).items() if table in config.tables}
     turns = {table: _turn(probes.get(table), troubles.get(table, ""), mark, now) for table, mark in timelines.items()}
     chosen = sorted((turn, table) for table, turn in turns.items() if turn)[:TABLES_A_TICK]
     order = {table: place for place, (_, table) in enumerate(chosen)}
-    marks, events = dict[str, str](), list[dg.AssetCheckEvaluation]()
-    results = probe_tables(
-        SENSOR, order, order, lambda one: _examine(config.tables[one], store), lambda one: config.tables[one].is_on_disk
-    )
-    for table, result in results.items():
-        condition, found = (_UNWELL, unreadable(result.message)) if isinstance(result, Blocked | Failed) else result
-        visit = Visit(condition, _gist(found), troubles.get(table, ""), timelines[table])
-        marks[table] = " ".join(astuple(visit))
-        if visit.verdict != Visit.of(probes.get(table)).verdict:
-            events.append(check_event(DOCTOR_KEY, table, verdict_on(table, found, config.path)))
+
+    def visit(table: str, condition: str, found: list[Chain]) -> tuple[Visit, list[Chain]]:
+        return Visit(condition, _gist(found), troubles.get(table, ""), timelines[table]), found
+
+    def examine(table: str) -> tuple[Visit, list[Chain]]:
+        # One that outlasts its tick must keep that tick's checksums, so that later changes are still noticed.
+        return visit(table, *_examine(config.tables[table], store))
+
+    results = probe_tables(SENSOR, order, order, examine, lambda table: config.tables[table].is_on_disk, TICK_SECONDS)
+    marks, news = dict[str, str](), list[dg.AssetCheckEvaluation]()
+    for table, one in results.items():
+        seen, found = visit(table, _UNWELL, unreadable(one.message)) if isinstance(one, Blocked | Failed) else one
+        marks[table] = " ".join(astuple(seen))
+        if seen.verdict != Visit.of(probes.get(table)).verdict:
+            news.append(check_event(DOCTOR_KEY, table, verdict_on(table, found, config.path)))
+    report_checks(instance, news)
     store.save_probes(DOCTOR_KEY.name, marks)
-    return len(marks), events
+    return f"Examined {len(marks)} of {len(config.tables)} tables; {len(news)} had news."
 
 
 def _turn(probe: Probe | None, trouble: str, timeline: str, now: float) -> tuple[bool, float] | None:

@@ -13,7 +13,7 @@ from laketender.settings import MB
 from laketender.state.queue import Work
 from laketender.state.store import StateStore
 from laketender_assets.batches import TABLES_A_BATCH
-from laketender_assets.checks import not_blocked_event
+from laketender_assets.checks import not_blocked_event, report_checks
 from laketender_assets.resources import Fleet, run_config
 from laketender_assets.stages import Stage
 from laketender_orchestration.due import update_queue
@@ -65,10 +65,10 @@ def _tick(trigger: Trigger, config: Config, store: StateStore, instance: dg.Dags
     if not (runs or busy.runs):
         store.watch.pulse(stage.name)
     add_partitions(instance, [table for run in runs for table in run])
+    report_checks(instance, _blocker_changes(stage, found, free, blockers, store))
     return dg.SensorResult(
         run_requests=[_request(stage, run, store, instance) for run in runs],
         skip_reason=None if runs else _summary(found, len(waiting), busy.runs),
-        asset_events=[*_blocker_changes(stage, found, free, blockers, store)],
     )
 
 

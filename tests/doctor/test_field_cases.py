@@ -315,7 +315,9 @@ def test_case_12_a_plan_whose_input_is_gone_cannot_run(t):
     schedule(t.table, run=BY_HAND)
     log = next(t.path.glob("east/.*.log.*"))
     log.unlink()
-    assert log.name in only("failing")["evidence"]
+    run("compact", NAME, status=1)
+    (root,) = findings()
+    assert (root["kind"], log.name in root["evidence"]) == ("failing", True)
 
 
 def test_case_13_a_cleaner_that_does_nothing_waits_for_compaction(t):

@@ -8,8 +8,10 @@ import pytest
 
 from laketender.outcome import Failed
 from laketender_assets import history
+from laketender_assets.checks import DOCTOR_KEY
 from laketender_assets.stages import CLEANING
 from laketender_orchestration import doctor
+from tests.support.checks import checks_reported
 from tests.support.command_line import run
 from tests.support.history import stored
 
@@ -21,16 +23,15 @@ def texts(check):
 @pytest.fixture
 def tick(lake, monkeypatch):
     """Lets the sensors look, and gives the tables that were examined and the checks that were reported."""
-    examined, events, examine = [], [], doctor._examine
+    examined, examine = [], doctor._examine
     monkeypatch.setattr(doctor, "_examine", lambda entry, store: examined.append(entry.name) or examine(entry, store))
-    monkeypatch.setattr(lake.instance, "report_runless_asset_event", events.append)
+    monkeypatch.setattr(doctor, "TICK_SECONDS", 600)
 
     def tick():
         lake.daemon.tick("table_health")
         examined.clear()
-        events.clear()
-        lake.daemon.tick("table_doctor")
-        return sorted(examined), {one.partition: one for one in events}
+        checks = checks_reported(lake, "table_doctor", DOCTOR_KEY)
+        return sorted(examined), {one.partition: one for one in checks}
 
     return tick
 

@@ -8,16 +8,14 @@ from laketender.storage.store import Storage
 from laketender.transaction.rollback import roll_back
 from laketender_orchestration import sensors
 from laketender_orchestration.triggers import TRIGGERS
+from tests.support.checks import checks_reported
 from tests.support.pipelines import assert_rows_hold, compactions, failure, shown
 
 RATIO, LAG, HEALTH = "log_to_base_ratio", "pending_compaction_lag", "table_health"
 
 
 def checks(lake, sensor):
-    with dg.build_sensor_context(lake.instance, definitions=lake.daemon.definitions) as context:
-        tick = lake.daemon.definitions.resolve_sensor_def(sensor).evaluate_tick(context)
-    assert not tick.run_requests
-    return tick.asset_events
+    return checks_reported(lake, sensor, dg.AssetCheckKey(dg.AssetKey("compaction_plan"), "not_blocked"))
 
 
 def test_the_ratio_requests_a_plan_and_the_plan_its_execution(lake):

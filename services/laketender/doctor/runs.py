@@ -7,7 +7,7 @@ from laketender.config.services import Service
 from laketender.doctor.findings import Finding, Severity, idleness_of, suspects_in
 from laketender.doctor.patient import Patient
 from laketender.health.units import label, size, span
-from laketender.outcome import Blocked, Failed
+from laketender.outcome import Blocked, Failed, Outcome
 from laketender.settings import MB
 from laketender.state.records import RunRecord
 
@@ -15,11 +15,12 @@ _LOST_CLAIM = re.compile(r"(\d{14,}) is no longer ours")
 _THROTTLED = re.compile(r"SlowDown|reduce your request rate|Too ?Many ?Requests|Throttl", re.IGNORECASE)
 
 
-def examine_last_runs(patient: Patient, service: Service) -> Iterator[Finding]:
+def examine_last_runs(patient: Patient, service: Service, dry_run: Outcome | None) -> Iterator[Finding]:
+    """A failure that the dry run repeats is left for that to report."""
     runs = patient.standing.latest_runs.get(patient.entry.name, ())
     for run in (one for one in runs if one.service.removesuffix("_plan") == service):
         ended = f"The last run of {label(service)}, {span(max(patient.now - run.ended, 0))} ago,"
-        if run.outcome == Failed.name:
+        if run.outcome == Failed.name and dry_run != Failed(run.message):
             yield _failure(patient, service, run, f"{ended} failed. {run.message}")
         elif run.outcome == Blocked.name and run.blocker in ("lock", "timezone"):
             # A dry run takes no lock and no time, so it cannot meet these blockers.

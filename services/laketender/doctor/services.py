@@ -8,7 +8,7 @@ from laketender.doctor.instants import OWNERS
 from laketender.doctor.patient import Patient
 from laketender.doctor.runs import examine_last_runs
 from laketender.health.units import label, moment
-from laketender.outcome import Blocked, Done, Failed
+from laketender.outcome import Blocked, Done, Failed, Outcome
 from laketender.writer.requirements import applies
 
 
@@ -19,23 +19,25 @@ def examine_services(patient: Patient) -> Iterator[Finding]:
         command, about = ("resume", *filter(None, [pause.service])), idleness_of(pause.service)
         yield Finding("paused", Severity.NOTE, evidence, "If that reason has passed:", command, about)
     for service in (one for one in Service if applies(one, patient.table)):
-        yield from examine_last_runs(patient, service)
-        yield from _idleness(patient, service)
         # Recovery's work is the dead instants, and clustering has none unless it is asked for.
-        if service is not Service.RECOVERY and (service.on_by_default or patient.entry.service(service).enabled):
-            yield from _work(patient, service)
+        has_work = service is not Service.RECOVERY and (service.on_by_default or patient.entry.service(service).enabled)
+        outcome = patient.dry_run(service) if has_work else None
+        yield from examine_last_runs(patient, service, outcome)
+        yield from _idleness(patient, service)
+        yield from _work(patient, service, outcome)
 
 
-def _work(patient: Patient, service: Service) -> Iterator[Finding]:
+def _work(patient: Patient, service: Service, outcome: Outcome | None) -> Iterator[Finding]:
     name, enabled = label(service).capitalize(), patient.entry.service(service).enabled
-    match patient.dry_run(service):
+    match outcome:
         case Blocked(message, blocker):
             causes: tuple[str, ...] = (blocker, blocker.replace(" ", "_"))
             severity = Severity.NOTE if enabled else Severity.NORMAL
             yield Finding("blocked", severity, f"{name} is blocked. {message}", about=service, causes=causes)
         case Failed(message):
-            evidence = f"{name} cannot run. {message}"
-            yield Finding("failing", Severity.CRITICAL, evidence, about=service, causes=suspects_in(message))
+            evidence, remedy = f"{name} cannot run. {message}", "Mend what it names, then run it again."
+            causes, idle = suspects_in(message), idleness_of(service)
+            yield Finding("failing", Severity.CRITICAL, evidence, remedy, (service.command,), service, causes, idle)
         case Done(message, instant):
             if service is Service.COMPACTION and patient.entry.writer_plans_compaction and not instant:
                 evidence = "Compaction is due, but the writer, which is to plan it, has made no plan."
@@ -43,7 +45,9 @@ def _work(patient: Patient, service: Service) -> Iterator[Finding]:
                 yield Finding("writer_not_planning", Severity.NORMAL, evidence, remedy, ("writer-config",), service)
                 return
             plans = (plan.time for plan in patient.timeline.pending() if OWNERS.get(plan.action) is service)
-            evidence, remedy = f"{name} is due. {message}", "Run it now, or let `laketender up` do so."
+            evidence, remedy = f"{name} is due. {message}", "Run it now, or leave it to its sensor."
+            if not (enabled and patient.entry.service(service).sensor):
+                remedy = "No sensor starts it. Run it now:"
             causes = (*plans, idleness_of(None), idleness_of(service))
             yield Finding("due", Severity.NOTE, evidence, remedy, (service.command,), service, causes)
 
