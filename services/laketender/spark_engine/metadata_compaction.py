@@ -1,0 +1,34 @@
+"""Compaction of the metadata table as Hudi's writer does it: under the lock, with its own cleaning and archival."""
+
+from laketender.metadata.reader import IndexReader
+from laketender.metadata_compaction.planner import Plan, last_compaction, plan_metadata_compaction
+from laketender.metadata_compaction.policy import MetadataCompactionPolicy
+from laketender.outcome import Done, Figure, NothingDue, Outcome
+from laketender.settings import Run
+from laketender.spark_engine.options import METADATA_DELTA_COMMITS
+from laketender.spark_engine.session import Hudi, on_spark, without_effect
+
+
+@on_spark
+def compact_metadata(hudi: Hudi, policy: MetadataCompactionPolicy, run: Run) -> Outcome:
+    if (reader := IndexReader.of(hudi.table)) is None:
+        return NothingDue("The table has no metadata table.")
+    plan = plan_metadata_compaction(reader, policy, run)
+    if not isinstance(plan, Plan):
+        return plan
+    if run.dry_run:
+        figures: dict[str, Figure] = {"file_groups": len(plan.slices), "delta_commits": plan.delta_commits}
+        return Done(f"Would have Hudi compact {len(plan.slices)} file groups of the metadata table.", None, figures)
+    error = hudi.client("prepare", {METADATA_DELTA_COMMITS: "1"})
+    timeline = hudi.table.metadata_table().timeline()
+    time = last_compaction(timeline)
+    if time == last_compaction(reader.timeline) or (commit := timeline.commit_at(time)) is None:
+        return without_effect(error, "that the metadata table cannot be compacted yet")
+    stats = timeline.commit_metadata(commit).stats
+    figures = {
+        "indexes": len({stat.partition for stat in stats}),
+        "file_groups": len(stats),
+        "delta_commits": plan.delta_commits,
+        "bytes_written": sum(stat.size for stat in stats),
+    }
+    return Done(f"Hudi compacted {len(stats)} file groups of the metadata table.", time, figures | hudi.figures)

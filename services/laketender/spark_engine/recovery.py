@@ -1,0 +1,68 @@
+"""Recovery. Hudi rolls back dead writes; a dead attempt at a plan is undone by Hudi when the plan next runs."""
+
+from dataclasses import replace
+
+from laketender.errors import CommitFailedError
+from laketender.outcome import Done, Figure, NothingDue, Outcome
+from laketender.recovery.leftovers import remove_leftovers
+from laketender.recovery.planner import RecoveryPlan, plan_recovery
+from laketender.recovery.policy import RecoveryPolicy
+from laketender.recovery.service import NO_RUNNERS, Runners
+from laketender.settings import Run
+from laketender.spark_engine.ownership import owning
+from laketender.spark_engine.session import Hudi, on_spark, refusal
+from laketender.table.instant import Instant
+from laketender.table.rollback_records import rollback_targets
+from laketender.table.timeline import WRITES
+
+
+@on_spark
+def recover(hudi: Hudi, policy: RecoveryPolicy, run: Run, runners: Runners = NO_RUNNERS) -> Outcome:
+    table = hudi.table
+    timeline = table.timeline()
+    plan = plan_recovery(table, timeline, policy, run, runners.keys())
+    if not isinstance(plan, RecoveryPlan):
+        return plan
+    aimed_at = {time: timeline.find(time) for one in plan.rollbacks for time in rollback_targets(timeline, one)}
+    unfinished = [one for one in aimed_at.values() if one and not one.is_completed]
+    writes = [*(one for one in unfinished if one.action in WRITES), *plan.writes]
+    plans = [one for one in (*unfinished, *plan.plans) if one.action in runners]
+    figures: dict[str, Figure] = {
+        "writes_rolled_back": len(writes),
+        "plans_rerun": len(plans),
+        "leftovers_removed": len(plan.leftovers) + plan.dead_lock,
+    }
+    if not any(figures.values()):
+        if len(unfinished) < len(aimed_at):
+            raise refusal("a rollback whose target is no longer pending", "Hudi's cleaner or writer finishes it.")
+        return plan.blocked or NothingDue("What is unfinished is a plan, which its own service runs again.")
+    if run.dry_run:
+        named = ", ".join([*map(str, (*writes, *plans)), *plan.leftovers, *["the lock"] * plan.dead_lock])
+        return Done(f"Would recover {named}.", None, figures)
+    # Taking it is what breaks a dead holder's lock.
+    with table.lock.hold():
+        story = ["Removed a dead runner's lock."] * plan.dead_lock
+    for time in plan.leftovers:
+        remove_leftovers(table, time)
+        story.append(f"Removed the leftovers of {time}.")
+    for write in writes:
+        # A pending rollback has judged its target dead already.
+        story.append(_roll_back(hudi, write, replace(run, take_over=True) if write in unfinished else run))
+    # Each runner starts a JVM of its own, and the memory is for one.
+    hudi.stop()
+    for dead in plans:
+        outcome = runners[dead.action](table, replace(run, instant=dead.time))
+        story.append(outcome.message)
+        if not isinstance(outcome, Done | NothingDue):
+            return replace(outcome, message=" ".join(story))
+    if plan.blocked:
+        return replace(plan.blocked, message=" ".join([plan.blocked.message, *story]))
+    return Done(" ".join(story), None, figures | hudi.figures)
+
+
+def _roll_back(hudi: Hudi, write: Instant, run: Run) -> str:
+    with owning(hudi, write, run):
+        error = hudi.client("rollback", {}, write.time)
+    if hudi.table.timeline().find(write.time):
+        raise CommitFailedError(f"{str(write).capitalize()} was not rolled back. {error or 'Hudi gave no reason.'}")
+    return f"Hudi rolled back {write}."
