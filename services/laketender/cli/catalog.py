@@ -28,6 +28,7 @@ COMMANDS = {
     "verify": Command(LOOK, "Check that storage, timeline and every index agree.", "verify:verify"),
     "alerts": Command(LOOK, "List the alerts that are firing.", "alerts:alerts"),
     "metrics": Command(LOOK, "Print or serve the figures for Prometheus.", "metrics:metrics"),
+    "discover": Command(LOOK, "Look now for tables that match the patterns.", "discover:discover"),
     "compact": Command(TEND, "Merge logs into base files.", "compact:compact"),
     "clean": Command(TEND, "Delete file versions that are past retention.", "upkeep:clean"),
     "cluster": Command(TEND, "Pack small files, and sort them.", "upkeep:cluster"),
