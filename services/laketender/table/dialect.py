@@ -36,6 +36,8 @@ class Dialect:
     """A restore undoes the commits that completed after the savepoint's, not those requested after it."""
     compacts_chosen_partitions: bool = True
     """Its planner can be held to the partitions that match a pattern."""
+    compacts_orc: bool = True
+    """Otherwise its compactor on Spark has only a writer of Parquet."""
     keeps_compaction_heartbeat: bool = False
     """Its compactor keeps a heartbeat, and refuses a plan that has a fresh one."""
 
@@ -69,6 +71,7 @@ _1_2 = Dialect(
     partial_merges_fill_small_files=True,
     restores_by_completion=True,
     keeps_compaction_heartbeat=True,
+    compacts_orc=False,
     undoes_indexes_by_completion=True,
 )
 DIALECTS = {
