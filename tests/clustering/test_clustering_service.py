@@ -11,7 +11,6 @@ from laketender.clustering.service import cluster
 from laketender.errors import UsageError
 from laketender.formats.avro.arrow import to_arrow
 from laketender.ingest.service import bulk_insert
-from laketender.merge.merged_slice import MergedSlice
 from laketender.metadata.reader import IndexReader
 from laketender.metadata.record_index import locate
 from laketender.outcome import Blocked, Done, Failed, NothingDue
@@ -25,6 +24,7 @@ from laketender.transaction.transaction import request
 from tests.support.base_rows import chunk_bytes
 from tests.support.clustering import leave_plan
 from tests.support.hudi import comparable
+from tests.support.lost_rows import lose_a_row
 from tests.support.tables import build, plain
 from tests.support.typed_tables import unlocked
 
@@ -252,9 +252,9 @@ def test_a_plan_that_a_writer_has_overtaken_is_cancelled_and_made_anew(t):
 
 
 def test_lost_rows_fail_the_run_and_leave_no_plan_in_the_writers_way(t, monkeypatch):
-    batches, before = MergedSlice.batches, bases(t)
+    before = bases(t)
     with monkeypatch.context() as patch:
-        patch.setattr(MergedSlice, "batches", lambda self: (rows.slice(1) for rows in batches(self)))
+        lose_a_row(patch)
         outcome = cluster(t.table, BY_VALUE, BY_HAND)
     assert isinstance(outcome, Failed)
     assert "do not add up" in outcome.message

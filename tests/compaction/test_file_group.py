@@ -5,12 +5,12 @@ import pytest
 
 from laketender.compaction.file_group import compact_file_group
 from laketender.errors import DamagedError
-from laketender.merge.merged_slice import MergedSlice
 from laketender.merge.merger import Merger
 from laketender.settings import MB
 from laketender.table.base_keys import FILTER
 from laketender.table.schema import table_schema
 from tests.support.base_rows import chunk_bytes
+from tests.support.lost_rows import lose_a_row
 from tests.support.tables import build, plain
 
 
@@ -66,9 +66,10 @@ def test_deleting_every_row_leaves_a_file_with_a_filter(t):
     assert FILTER in pq.read_metadata(new).metadata
 
 
-def test_rows_that_go_missing_on_the_way_are_noticed(t, monkeypatch):
+@pytest.mark.parametrize("added", [{}, {"colour": "red"}], ids=["by columns", "by rows"])
+def test_rows_that_go_missing_on_the_way_are_noticed(t, monkeypatch, added):
+    t.upsert([4], **added)
     t.delete([3])
-    batches = MergedSlice.batches
-    monkeypatch.setattr(MergedSlice, "batches", lambda self: (rows.slice(1) for rows in batches(self)))
+    lose_a_row(monkeypatch)
     with pytest.raises(DamagedError, match=r"of 20 base rows .* 1 deletes, and 18 were written"):
         compacted(t)

@@ -35,10 +35,8 @@ def built(tmp_path):
 def test_patches_hold_only_the_columns_that_changed(built):
     commit_log(built, data_block(rows([2, 20], 5, (), value=9)))
     merged = opened(built, columns=["id", "ts", "value", "note"])
-    assert merged.in_place
-    assert [{name: values.to_pylist() for name, values in group} for group in merged.patches()] == [
-        {"value": [0, 0, 9, 0, 0, 0, 0, 0, 0, 0]}
-    ]
+    patches = merged.columns(MB).patches(0)
+    assert {name: values.to_pylist() for name, values in patches} == {"value": [0, 0, 9, 0, 0, 0, 0, 0, 0, 0]}
     assert pa.concat_tables(merged.inserts())["id"].to_pylist() == ["k020"]
 
 
@@ -46,14 +44,13 @@ def test_a_zero_that_changes_its_sign_is_a_change(tmp_path):
     built = build(tmp_path / "t", partitions=())
     built.insert([1], ts=5, plain=0.0, nested=[[0.0]], same=float("nan"))
     built.upsert([1], ts=5, plain=-0.0, nested=[[-0.0]], same=float("nan"))
-    (patch,) = opened(built, columns=["plain", "nested", "same"]).patches()
+    patch = opened(built, columns=["plain", "nested", "same"]).columns(MB).patches(0)
     assert [name for name, _ in patch] == ["plain", "nested"]
 
 
 def test_the_tally_counts_only_what_matched(built):
     commit_log(built, data_block(rows([1, 1, 2, 20, 21], [6, 7, 4, 1, 1], ())), delete_block(["k003", "k021", "k099"]))
     merged = opened(built)
-    assert not merged.in_place
     assert merged.tally == Tally(10, inserts=1, updates=1, deletes=1, log_files=1, log_blocks=2, log_records=8)
     assert sum(map(len, merged.batches())) == merged.tally.rows == 10
 

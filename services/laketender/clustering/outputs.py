@@ -11,7 +11,7 @@ from laketender.formats.avro.schema import Schema
 from laketender.formats.bloom import Keys
 from laketender.formats.parquet.chunks import Source
 from laketender.formats.parquet.shape import Shape
-from laketender.formats.parquet.writer import Replacements
+from laketender.formats.parquet.writer import Columns, Replacements
 from laketender.storage.store import join
 from laketender.table.base_files import BaseFileWriter
 from laketender.table.base_options import BaseFileOptions
@@ -49,6 +49,13 @@ class Outputs(ExitStack):
             writer.write(part)
             self._rows += len(part)
             rows = rows.slice(len(part))
+
+    def write_columns(self, keys: Keys, columns: Columns) -> None:
+        """One row group."""
+        writer = self._with_room()
+        writer.write_columns(len(keys), columns)
+        writer.add_keys(keys)
+        self._rows += len(keys)
 
     def copy(self, source: Source, group: int, changed: Replacements, keys: Keys) -> None:
         """A row group is never split, so it may overfill its file."""

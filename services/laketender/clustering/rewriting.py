@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from laketender.clustering.column_sort import sort_by_columns
 from laketender.clustering.outputs import Destination, Outputs
 from laketender.clustering.planner import Group
 from laketender.clustering.sort_order import SortOrder
@@ -15,7 +16,7 @@ from laketender.formats.parquet.chunks import Source
 from laketender.formats.parquet.footer import Footer
 from laketender.formats.parquet.shape import Shape
 from laketender.formats.parquet.values import MisfitError
-from laketender.merge.merged_slice import MergedSlice
+from laketender.merge.merged_columns import MergedColumns
 from laketender.merge.merger import Merger
 from laketender.merge.rewrite import prove_rows
 from laketender.merge.tally import Tally
@@ -50,7 +51,7 @@ def rewrite_group(
     if order:
         result = _sort(group, order, merger, to, memory_bytes)
     else:
-        result = _pack(group, merger, to, shape, _worth_copying(bases))
+        result = _pack(group, merger, to, shape, _worth_copying(bases), memory_bytes)
     before, after = sum(base.rows for base in bases.values()), sum(stat.rows for stat in result.stats)
     prove_rows(f"the {len(group.slices)} file groups of partition {group.partition!r}", result.tally, before, after)
     return result
@@ -79,6 +80,9 @@ def _worth_copying(bases: Mapping[str, _Base]) -> set[str]:
 
 
 def _sort(group: Group, order: SortOrder, merger: Merger, to: Destination, memory_bytes: int) -> GroupResult:
+    # Files of a try that fails are marked, so the commit deletes them.
+    with suppress(MisfitError):
+        return GroupResult(*sort_by_columns(group, order, merger, to, memory_bytes))
     tallies = []
 
     def batches() -> Iterator[pa.Table]:
@@ -98,7 +102,9 @@ def _sort(group: Group, order: SortOrder, merger: Merger, to: Destination, memor
     return GroupResult(outputs.stats, sum(tallies, Tally()))
 
 
-def _pack(group: Group, merger: Merger, to: Destination, shape: Shape | None, copied: set[str]) -> GroupResult:
+def _pack(
+    group: Group, merger: Merger, to: Destination, shape: Shape | None, copied: set[str], memory_bytes: int
+) -> GroupResult:
     rows_per_file = None
     if group.output_files > 1:
         keys = (batch for one in group.slices for batch in merger.open(one, [RECORD_KEY]).batches())
@@ -108,28 +114,32 @@ def _pack(group: Group, merger: Merger, to: Destination, shape: Shape | None, co
     if copied:
         # New values may not fit the old layout. Files of this try are marked, so the commit deletes them.
         with suppress(MisfitError):
-            return _concatenate(group.slices, merger, Outputs(to, rows_per_file, shape), copied)
-    return _concatenate(group.slices, merger, Outputs(to, rows_per_file), set())
+            return _concatenate(group.slices, merger, Outputs(to, rows_per_file, shape), copied, memory_bytes)
+    return _concatenate(group.slices, merger, Outputs(to, rows_per_file), set(), memory_bytes)
 
 
-def _concatenate(slices: Sequence[FileSlice], merger: Merger, outputs: Outputs, copied: set[str]) -> GroupResult:
+def _concatenate(
+    slices: Sequence[FileSlice], merger: Merger, outputs: Outputs, copied: set[str], memory_bytes: int
+) -> GroupResult:
     tally, files_copied = Tally(), 0
     with outputs:
         # With the copies first, the rows of the others share row groups.
         for file_slice in sorted(slices, key=lambda one: one.file_id not in copied):
             merged = merger.open(file_slice)
-            if in_place := file_slice.file_id in copied and merged.in_place:
-                _copy_base(merged, outputs)
+            columns = merged.columns(memory_bytes // 3) if file_slice.file_id in copied else None
+            in_place = columns is not None and not merged.tally.deletes
+            if columns and in_place:
+                _copy_base(columns, outputs)
             for rows in merged.inserts() if in_place else merged.batches():
                 outputs.write(rows)
             tally, files_copied = tally + merged.tally, files_copied + in_place
     return GroupResult(outputs.stats, tally, files_copied)
 
 
-def _copy_base(merged: MergedSlice, outputs: Outputs) -> None:
-    base = merged.base
-    assert base, "a merge in place has one"
+def _copy_base(columns: MergedColumns, outputs: Outputs) -> None:
+    base = columns.base
+    assert base, "only base files are copied"
     with base.storage.reading(base.path) as file:
         source = Source(file, base.storage.is_local)
-        for number, changed in enumerate(merged.patches()):
-            outputs.copy(source, number, changed, base.column(number, RECORD_KEY))
+        for group in columns.groups:
+            outputs.copy(source, group, columns.patches(group), columns.column(group, RECORD_KEY))

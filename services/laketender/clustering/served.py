@@ -28,6 +28,9 @@ def check_index(table: Table, file_ids: Collection[str]) -> None:
 
 def check_plan(table: Table, instant: Instant, plan: ClusteringPlan) -> None:
     check_index(table, [file_id for _, file_id in plan.file_groups])
+    for source in (source for group in plan.groups for source in group.inputs):
+        for uri in filter(None, (source.base_uri, *source.log_uris)):
+            table.storage.relative(uri)  # Refuses a file outside the table.
     if plan.strategy_class and not plan.strategy_class.startswith("org.apache.hudi."):
         feature = f"the strategy {plan.strategy_class}"
     elif any(source.bootstrap_path for group in plan.groups for source in group.inputs):

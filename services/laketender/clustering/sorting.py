@@ -24,7 +24,7 @@ def sorted_rows(batches: Iterable[pa.Table], order: SortOrder, memory_bytes: int
         with sorted_on_disk(chain(_released(held), [more], remaining), order, memory_bytes) as result:
             yield result
     elif held:
-        indices = _indices(pa.concat_tables(held), order)
+        indices = order_of(pa.concat_tables(held), order)
         yield len(indices), taken(held, indices)
     else:
         yield 0, iter(())
@@ -41,7 +41,7 @@ def is_sorted(batches: Iterable[pa.Table], order: SortOrder) -> bool:
     return True
 
 
-def _indices(rows: pa.Table, order: SortOrder) -> pa.Array:
+def order_of(rows: pa.Table, order: SortOrder) -> pa.Array:
     values = sort_values(rows, order).combine_chunks()
     return sorted_indices(sort_keys(values, drawn(values, SAMPLE_ROWS), order))
 

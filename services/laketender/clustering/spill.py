@@ -72,7 +72,7 @@ def sorted_on_disk(
     batches: Iterator[pa.Table], order: SortOrder, memory_bytes: int
 ) -> Iterator[tuple[int, Iterator[pa.Table]]]:
     """`batches` holds at least one row."""
-    with _scratch() as scratch:
+    with scratch_folder() as scratch:
         spilled = _spill(batches, order, scratch)
         _rank(scratch, spilled.sample, order, memory_bytes)
         # Rows of one range may be wider than most, so a bucket is planned at half of what would fit.
@@ -81,7 +81,7 @@ def sorted_on_disk(
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
+def scratch_folder() -> Iterator[Path]:
     try:
         with tempfile.TemporaryDirectory(prefix="laketender-sort-") as folder:
             yield Path(folder)

@@ -111,6 +111,7 @@ class Fold:
     ) -> None:
         """`slots` numbers the row that each change aims at, and `keys` has the key of each number."""
         self.keys, self.rules = keys, rules
+        self.weight = sum(each.weight for each in runs)
         self._slots, self._sizes = np.ascontiguousarray(slots, np.int32), [len(each) for each in runs]
         self._wholes = [each.shape is Shape.WHOLE for each in runs]
         self._columns = [

@@ -55,6 +55,7 @@ class Meeting:
     def __init__(self, fold: Fold | None, matches: Matches, base_rows: int, has_partials: bool) -> None:
         self.chosen = matches.chosen
         self._fold, self._has_partials = fold, has_partials
+        self.weight = fold.weight if fold else 0
         self.deleted = self.inserted = self._rows = self._slots = self._verdicts = _NO_ROWS
         if fold:
             self._judge(fold, matches)
@@ -110,12 +111,20 @@ class Meeting:
         return self._fold.supply(field) if self._fold else None
 
 
-def overlaid(base: pa.Array, places: np.ndarray, values: pa.Array) -> pa.Array:
+def overlaid(base: pa.Array, places: np.ndarray, values: pa.Array, kept: np.ndarray | None = None) -> pa.Array:
+    """`base` with `values` in these places, and then only the rows that are `kept`."""
     if not len(places):
-        return base
+        return base if kept is None else base.filter(kept)
     indices = np.arange(len(base), dtype=np.int32)
     indices[places] = np.arange(len(base), len(base) + len(places), dtype=np.int32)
-    return pa.concat_arrays([base, values]).take(indices)
+    return pa.concat_arrays([base, values]).take(indices if kept is None else indices[kept])
+
+
+def marked(rows: np.ndarray, start: int, end: int) -> np.ndarray:
+    """For each row of a stretch, whether it is among the ascending `rows`."""
+    marks = np.zeros(end - start, bool)
+    marks[rows[slice(*np.searchsorted(rows, [start, end]))] - start] = True
+    return marks
 
 
 def meet(setting: Setting, runs: Sequence[Changes], key_filter: KeyFilter | None) -> Meeting:
@@ -150,13 +159,15 @@ def _matches(setting: Setting, keys: pa.Array, key_filter: KeyFilter | None) -> 
     fields = setting.ordering
     rows, slots, chosen, ordering = [_NO_ROWS], [_NO_ROWS], [_NO_ROWS], [ordering_values(pa.table({}), 0, fields)]
     for start, batch, base_keys in _keyed_batches(setting, len(keys) > 0, key_filter is not None):
-        found = whole(pc.index_in(base_keys, keys))
+        passing = np.flatnonzero(key_filter(base_keys)) if key_filter else None
+        found = whole(pc.index_in(base_keys if passing is None else base_keys.take(passing), keys))
         places = np.flatnonzero(flags(found.is_valid()))
+        if passing is not None:
+            chosen.append(start + passing)
+            places = passing[places]
         rows.append(start + places)
         slots.append(np.asarray(found.drop_null()))
         ordering.append({path: each.take(places) for path, each in ordering_values(batch, len(batch), fields).items()})
-        if key_filter:
-            chosen.append(start + np.flatnonzero(key_filter(base_keys)))
     count = sum(map(len, rows))
     values = {path: pa.concat_arrays([each[path] for each in ordering]) for path in fields.names}
     versions = Versions(np.zeros(count, np.uint8), values, np.zeros(count, bool))

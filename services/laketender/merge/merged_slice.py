@@ -1,4 +1,4 @@
-"""A merged slice, as whole rows or as patches to its base file."""
+"""A merged slice, as whole rows or column by column."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,16 +6,15 @@ from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema
 from laketender.merge.base_reader import BaseReader
-from laketender.merge.meeting import Meeting, overlaid
+from laketender.merge.meeting import Meeting, marked, overlaid
+from laketender.merge.merged_columns import MergedColumns
 from laketender.merge.spill import release_memory
 from laketender.merge.tally import Tally
-from laketender.table.meta_columns import FILE_NAME, RECORD_KEY
 
 _SAMPLE_ROWS = 256
 
@@ -32,18 +31,11 @@ class MergedSlice:
     """None where the changes were spilled."""
     parts: Callable[[], Iterator[Meeting]]
 
-    @property
-    def in_place(self) -> bool:
-        """Whether every base row keeps its place, so that `patches` and `inserts` say all there is to say."""
-        meeting = self.meeting
-        return bool(self.base and meeting and meeting.chosen is None and not len(meeting.deleted))
-
-    def patches(self) -> Iterator[Iterator[tuple[str, pa.Array]]]:
-        """For each row group of the base file, the columns in which some value changed."""
-        if not (self.base and self.meeting and self.in_place):
-            raise ValueError("Only a merge that is in place has patches.")
-        for group in range(self.base.metadata.num_row_groups):
-            yield self._patches(self.base, self.meeting, group)
+    def columns(self, most_bytes: int) -> MergedColumns | None:
+        """None where the changes were spilled, or only some keys were asked for."""
+        if self.meeting is None or self.meeting.chosen is not None:
+            return None
+        return MergedColumns(self.schema, self.base, self.meeting, most_bytes)
 
     def inserts(self) -> Iterator[pa.Table]:
         for meeting in self.parts():
@@ -62,20 +54,11 @@ class MergedSlice:
             # The next part needs the room.
             del meeting
 
-    def _patches(self, base: BaseReader, meeting: Meeting, group: int) -> Iterator[tuple[str, pa.Array]]:
-        start, end = base.group_starts[group : group + 2]
-        for field in self.schema.fields:
-            if field.name not in (FILE_NAME, RECORD_KEY) and meeting.touches(field, start, end):
-                stored = whole(base.column(group, field.name))
-                places, values = meeting.replacements(field, stored, start)
-                if not _identical(stored.take(places), values):
-                    yield field.name, overlaid(stored, places, values)
-
     def _survivors(self, meeting: Meeting) -> Iterator[pa.Table]:
         for start, batch in self.base.batches(self.schema.names, self.batch_bytes, meeting.chosen) if self.base else ():
             end, columns = start + len(batch), []
-            kept = np.ones(len(batch), bool) if meeting.chosen is None else _marked(meeting.chosen, start, end)
-            kept &= ~_marked(meeting.deleted, start, end)
+            kept = np.ones(len(batch), bool) if meeting.chosen is None else marked(meeting.chosen, start, end)
+            kept &= ~marked(meeting.deleted, start, end)
             if not kept.any():
                 continue
             for field in self.schema.fields:
@@ -96,27 +79,3 @@ class MergedSlice:
 
     def _table(self, columns: list[pa.Array]) -> pa.Table:
         return pa.Table.from_arrays(columns, schema=to_arrow(self.schema))
-
-
-def _marked(rows: np.ndarray, start: int, end: int) -> np.ndarray:
-    marks = np.zeros(end - start, bool)
-    marks[rows[slice(*np.searchsorted(rows, [start, end]))] - start] = True
-    return marks
-
-
-def _identical(old: pa.Array, new: pa.Array) -> bool:
-    """Floats go by their bits: Arrow takes -0.0 for 0.0, and no NaN for another."""
-    kind = old.type
-    if pa.types.is_floating(kind):
-        bits = pa.int64() if kind.bit_width == 64 else pa.int32()
-        return bool(old.view(bits).equals(new.view(bits)))
-    if pa.types.is_map(kind):
-        entries = pa.list_(pa.struct([kind.key_field, kind.item_field]))
-        return _identical(old.cast(entries), new.cast(entries))
-    if pa.types.is_list(kind):
-        return bool(pc.list_value_length(old).equals(pc.list_value_length(new))) and _identical(
-            old.flatten(), new.flatten()
-        )
-    if pa.types.is_struct(kind):
-        return bool(old.is_null().equals(new.is_null())) and all(map(_identical, old.flatten(), new.flatten()))
-    return bool(old.equals(new))

@@ -37,11 +37,12 @@ _MOST_HELD = 1536 * MB
 """An Arrow array holds at most 2 GB of text."""
 _MOST_BATCH = 32 * MB
 _SMALL_LOGS = 1 * MB
+_LOCAL_LOG_PIECE = 8 * MB
 
 
 @dataclass(frozen=True)
 class Merger:
-    """Of `memory_bytes`, decoded changes may take a fifth and log files an eighth. The rest is for copies in passing,
+    """Of `memory_bytes`, decoded changes may take a fifth and log files a sixteenth. The rest is for copies in passing,
     for what the allocator has yet to give back, and for whoever consumes the batches."""
 
     storage: Storage
@@ -90,7 +91,8 @@ class Merger:
     ) -> MergedSlice:
         """Fold the logs and then `changes`, and match the result with the base file, for all `keys` or only these."""
         schema, base = self._projection(columns), self._base(file_slice)
-        blocks = self.scanner.blocks(file_slice, self.memory_bytes // 8)
+        # Logs are held to spare requests, which a local disk does not have.
+        blocks = self.scanner.blocks(file_slice, _SMALL_LOGS if self.storage.is_local else self.memory_bytes // 16)
         if columns is None:
             self._check_columns(base, blocks)
         names = {*schema.names, *key_columns(self.rules), *marker_columns(self.rules)}
@@ -114,6 +116,10 @@ class Merger:
     @property
     def _batch_bytes(self) -> int:
         return min(self.memory_bytes // 32, _MOST_BATCH)
+
+    @property
+    def _log_piece_bytes(self) -> int:
+        return min(self._batch_bytes, _LOCAL_LOG_PIECE) if self.storage.is_local else self._batch_bytes
 
     def _base(self, file_slice: FileSlice) -> BaseReader | None:
         return BaseReader.open(self.storage, file_slice.base, self.schema) if file_slice.base else None
@@ -147,7 +153,7 @@ class Merger:
                     yield delete_changes(block, self.rules, self.ordering, positions)
                 else:
                     yield from data_changes(
-                        block, each.origin, self.schema, names, self.rules, positions, self._batch_bytes
+                        block, each.origin, self.schema, names, self.rules, positions, self._log_piece_bytes
                     )
 
     def _given(self, changes: Changes, names: Collection[str]) -> Changes:

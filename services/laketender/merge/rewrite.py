@@ -1,19 +1,26 @@
-"""Turns a file slice into a new base file: a splice where rows keep their places, and otherwise a rewrite."""
+"""Turns a file slice into a new base file: column by column where it can, and otherwise row by row."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from laketender.errors import DamagedError
 from laketender.formats.parquet.values import MisfitError
 from laketender.merge.changes import Changes
+from laketender.merge.merged_columns import MergedColumns
 from laketender.merge.merger import Merger
+from laketender.merge.spill import release_memory
 from laketender.merge.tally import Tally
+from laketender.settings import MB
 from laketender.table.base_files import WrittenFile, base_footer, row_group_bytes_within, write_base_file
 from laketender.table.base_options import BaseFileOptions
-from laketender.table.base_splice import splice_base_file
+from laketender.table.base_splice import Remainder, splice_base_file
 from laketender.table.files import FileSlice
+from laketender.table.meta_columns import RECORD_KEY
 from laketender.table.table import Table
+
+_LARGE_LOGS = 32 * MB
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Rewritten:
     file: WrittenFile
     tally: Tally
     spliced: bool
+    """Whether any column chunk was copied."""
 
 
 def rewrite_slice(
@@ -37,15 +45,28 @@ def rewrite_slice(
     storage, base = table.storage, file_slice.base
     old = base_footer(storage, base.path) if base else None
     options, group_bytes = BaseFileOptions.of(table.options, old, threads), row_group_bytes_within(memory_bytes)
-    merged, written = merger.open(file_slice, changes=changes), None
-    if base and merged.in_place:
+    if file_slice.log_bytes > _LARGE_LOGS:
+        # What the last file group freed lies in pieces of other sizes than these logs will need.
+        release_memory()
+    merged = merger.open(file_slice, changes=changes)
+    # A column in work is held once decoded and once encoded, beside the logs.
+    columns, written, spliced = merged.columns(memory_bytes // 3 // threads), None, False
+    if base and columns and columns.suits_store(shrinking := list(filter(columns.deletes, columns.groups))):
+        groups = (_remainder(columns, n) if n in shrinking else columns.patches(n) for n in columns.groups)
+        keys = (columns.column(n, RECORD_KEY) for n in columns.groups) if shrinking else None
         with suppress(MisfitError):
-            patches, inserts = merged.patches(), merged.inserts()
-            written = splice_base_file(storage, base.path, path, merger.schema, patches, inserts, options, group_bytes)
-    spliced = written is not None
+            inserts = merged.inserts()
+            written = splice_base_file(
+                storage, base.path, path, merger.schema, groups, inserts, options, group_bytes, keys
+            )
+            spliced = not shrinking or len(shrinking) < len(columns.groups)
     written = written or write_base_file(storage, path, merger.schema, merged.batches(), options, group_bytes)
     prove_rows(path, merged.tally, old.rows if old else 0, written.rows)
     return Rewritten(written, merged.tally, spliced)
+
+
+def _remainder(columns: MergedColumns, group: int) -> Remainder:
+    return Remainder(columns.rows_left(group), partial(columns.column, group))
 
 
 def prove_rows(what: str, tally: Tally, rows_before: int, rows_after: int) -> None:

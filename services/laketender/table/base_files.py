@@ -13,11 +13,10 @@ from laketender.formats.avro.arrow import arrow_field
 from laketender.formats.avro.schema import Schema, with_leading
 from laketender.formats.bloom import Keys
 from laketender.formats.parquet.chunks import Source
-from laketender.formats.parquet.encoding import Compression
 from laketender.formats.parquet.footer import Footer, read_footer
 from laketender.formats.parquet.shape import Shape, new_shape
 from laketender.formats.parquet.values import VARIABLE_WIDTH, with_decimal_width
-from laketender.formats.parquet.writer import ROW_GROUP_BYTES, Replacements, Writer
+from laketender.formats.parquet.writer import ROW_GROUP_BYTES, Columns, Replacements, Writer
 from laketender.storage.store import Storage
 from laketender.table.base_keys import KeySummary
 from laketender.table.base_options import BaseFileOptions
@@ -82,15 +81,14 @@ class BaseFileWriter:
     ) -> None:
         """To copy row groups, give the `shape` of their files. Rows that it cannot hold raise `MisfitError`."""
         self._path, self._options = path, options
-        compression = Compression(options.codec, options.level, options.threads)
-        self._writer = Writer(sink, shape or base_shape(schema), compression, row_group_bytes)
+        self._writer = Writer(sink, shape or base_shape(schema), options.compression, row_group_bytes)
         self._keys = KeySummary.empty(options) if options.meta_fields else None
         avro = with_leading(schema, META_COLUMNS).text.encode()
         self._key_values = {b"parquet.avro.schema": avro, b"writer.model.name": b"avro"}
 
-    def continue_from(self, footer: Footer, keys: KeySummary | None) -> None:
+    def continue_from(self, key_values: dict[bytes, bytes], keys: KeySummary | None) -> None:
         """Begin with the footer keys and the key summary of the file that is being spliced."""
-        self._key_values, self._keys = footer.key_values, keys
+        self._key_values, self._keys = key_values, keys
 
     def write(self, rows: Rows) -> None:
         columns = {name: pa.nulls(len(rows), pa.string()) for name in META_COLUMNS if name not in rows.schema.names}
@@ -98,6 +96,11 @@ class BaseFileWriter:
         columns |= self._file_name(len(rows))
         self.add_keys(columns[RECORD_KEY])
         self._writer.write(pa.table(columns))
+
+    def write_columns(self, rows: int, columns: Columns) -> None:
+        """Add a row group. The file name is not asked for, and its keys are not added."""
+        own = self._file_name(rows)
+        self._writer.write_columns(rows, lambda name: own[name] if name in own else columns(name))
 
     def copy(self, source: Source, group: int, changed: Replacements = ()) -> None:
         """Add a row group, with the `changed` columns and the file name encoded anew. Its keys are not added."""

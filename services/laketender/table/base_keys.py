@@ -13,6 +13,7 @@ FILTER = b"org.apache.hudi.bloomfilter"
 FILTER_TYPE = b"hoodie_bloom_filter_type_code"
 MIN_KEY = b"hoodie_min_record_key"
 MAX_KEY = b"hoodie_max_record_key"
+KEY_SUMMARY = (FILTER, FILTER_TYPE, MIN_KEY, MAX_KEY)
 _DYNAMIC = b"DYNAMIC_V0"
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from laketender.errors import UsageError
 from laketender.formats.parquet.chunks import codec_of
+from laketender.formats.parquet.encoding import Compression
 from laketender.formats.parquet.footer import Footer
 from laketender.settings import require_at_least
 from laketender.table.properties import TableProperties
@@ -40,6 +41,10 @@ class BaseFileOptions:
             raise UsageError(f"{self.codec} has no compression level {self.level}. Lower it or leave it out.")
         if not 0 < self.bloom_error_rate < 1:
             raise UsageError(f"hoodie.index.bloom.fpp is {self.bloom_error_rate}; it must lie between 0 and 1.")
+
+    @property
+    def compression(self) -> Compression:
+        return Compression(self.codec, self.level, self.threads)
 
     @classmethod
     def of(cls, options: TableProperties, replaced: Footer | None = None, threads: int = 1) -> "BaseFileOptions":

@@ -1,21 +1,34 @@
-"""Splices a base file: encodes the column chunks that changed, copies the rest, and adds inserts at the end."""
+"""Splices a base file: encodes the column chunks that changed, copies the rest, and adds inserts at the end.
+
+A row group that loses rows is encoded anew as a whole.
+"""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from laketender.errors import DamagedError
 from laketender.formats.avro.schema import Schema
+from laketender.formats.bloom import Keys
 from laketender.formats.parquet.chunks import Source
 from laketender.formats.parquet.footer import Footer, GroupField
 from laketender.formats.parquet.values import MisfitError
-from laketender.formats.parquet.writer import ROW_GROUP_BYTES, Replacements
+from laketender.formats.parquet.writer import ROW_GROUP_BYTES, Columns, Replacements
 from laketender.settings import MB
 from laketender.storage.store import Storage
 from laketender.table.base_files import BaseFileWriter, Rows, WrittenFile, base_shape
-from laketender.table.base_keys import MIN_KEY, KeySummary
+from laketender.table.base_keys import KEY_SUMMARY, MIN_KEY, KeySummary
 from laketender.table.base_options import BaseFileOptions
 
 SMALL_ROW_GROUP = 4 * MB
 MAX_SMALL_ROW_GROUPS = 8
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What is left of a row group."""
+
+    rows: int
+    columns: Columns
 
 
 def splice_base_file(
@@ -23,12 +36,14 @@ def splice_base_file(
     source_path: str,
     path: str,
     schema: Schema,
-    changes: Iterable[Replacements],
+    changes: Iterable[Replacements | Remainder],
     inserts: Iterable[Rows],
     options: BaseFileOptions,
     row_group_bytes: int = ROW_GROUP_BYTES,
+    keys_left: Iterable[Keys] | None = None,
 ) -> WrittenFile:
     """`changes` has an entry for each row group of the source. `inserts` is read after the last of them.
+    Where rows are deleted, give `keys_left`, so that the footer keeps no trace of the others.
 
     Raises `MisfitError`, and leaves no file, where the file has to be written whole instead.
     """
@@ -39,12 +54,20 @@ def splice_base_file(
             raise MisfitError("the base file's columns are not stored as the table's schema says")
         if small_groups(source.footer) > MAX_SMALL_ROW_GROUPS:
             raise MisfitError("small row groups have piled up")
-        keys = _keys(source.footer) if options.meta_fields else None
+        key_values, keys = source.footer.key_values, _keys(source.footer) if options.meta_fields else None
+        if keys_left is not None:
+            key_values = {name: value for name, value in key_values.items() if name not in KEY_SUMMARY}
+            keys = KeySummary.empty(options) if options.meta_fields else None
         with storage.writing(path) as sink:
             writer = BaseFileWriter(sink, path, schema, options, shape, row_group_bytes)
-            writer.continue_from(source.footer, keys)
+            writer.continue_from(key_values, keys)
+            for each in keys_left or ():
+                writer.add_keys(each)
             for group, changed in zip(range(len(source.footer.row_groups)), changes, strict=True):
-                writer.copy(source, group, changed)
+                if not isinstance(changed, Remainder):
+                    writer.copy(source, group, changed)
+                elif changed.rows:
+                    writer.write_columns(changed.rows, changed.columns)
             for rows in inserts:
                 writer.write(rows)
             return writer.close()

@@ -1,26 +1,19 @@
-"""Encodes one column of a row group into chunks.
-
-Arrow encodes the pages. For gzip it leaves them uncompressed and libdeflate compresses them, several times faster
-than zlib for the same size. Both release the interpreter's lock.
-"""
+"""Encodes one column of a row group into chunks. Arrow encodes the pages, and compresses them unless by gzip."""
 
 import io
 from dataclasses import dataclass, replace
 
-import deflate
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from laketender.formats.parquet import thrift
-from laketender.formats.parquet.chunks import Chunk, MetaField, Source
+from laketender.formats.parquet.chunks import Chunk, MetaField
 from laketender.formats.parquet.footer import Footer, read_footer
-from laketender.formats.parquet.thrift import BINARY, I32, I64, STRUCT
+from laketender.formats.parquet.pages import PageSink
+from laketender.formats.parquet.thrift import BINARY, I64, STRUCT
 from laketender.formats.parquet.values import decimal_bytes, decimal_width, leaf_fields, stored
 
-_GZIP = 2
-_GZIP_LEVEL = 2
-_PAGE_STORED_SIZE, _PAGE_CHECKSUM = 3, 4
 _NULL_COUNT, _MAX, _MIN = 3, 5, 6
 _SAMPLE = 8192
 _SETTINGS = {
@@ -56,24 +49,21 @@ def encode(column: pa.Array | pa.ChunkedArray, field: pa.Field, compression: Com
     schema = pa.schema([field.with_type(arrays[0].type).with_name("column")])
     paths = [b".".join(leaf.path).decode() for leaf in empty_footer(schema).leaves]
     gzip = compression.codec == "gzip"
-    file = pa.BufferOutputStream()
-    pq.write_table(
-        pa.table([pa.chunked_array(arrays)], schema=schema),
-        file,
-        row_group_size=len(column),
+    sink = PageSink(gzip, compression.level)
+    with pq.ParquetWriter(
+        pa.PythonFile(sink, "w"),
+        schema,
         use_dictionary=[path for path, leaf in zip(paths, leaves, strict=True) if _repeats(leaf)],
         compression="none" if gzip or compression.codec == "uncompressed" else compression.codec,
         compression_level=None if gzip else compression.level,
         write_page_checksum=not gzip,
         **_SETTINGS,
-    )
-    buffer = file.getvalue()
-    chunks = []
-    for chunk, leaf, leaf_field in zip(Source(pa.BufferReader(buffer)).chunks(0), leaves, fields, strict=True):
-        pages = memoryview(buffer).cast("B")[chunk.start :][: chunk.meta.count(MetaField.STORED_SIZE)]
-        chunk = _with_true_bounds(replace(chunk, data=[pages]), leaf, leaf_field)
-        chunks.append(_gzipped(chunk, pages, compression.level or _GZIP_LEVEL) if gzip else chunk)
-    return chunks
+    ) as writer:
+        try:
+            writer.write_table(pa.table([pa.chunked_array(arrays)], schema=schema), row_group_size=len(column))
+        finally:
+            sink.end_pages()
+    return [_with_true_bounds(*each) for each in zip(sink.chunks(), leaves, fields, strict=True)]
 
 
 def _repeats(leaf: pa.ChunkedArray) -> bool:
@@ -97,31 +87,3 @@ def _with_true_bounds(chunk: Chunk, leaf: pa.ChunkedArray, field: pa.Field) -> C
     nulls = chunk.meta.struct(MetaField.STATISTICS).count(_NULL_COUNT)
     statistics = thrift.Struct({_NULL_COUNT: (I64, nulls)}).changed(bounds)
     return replace(chunk, meta=chunk.meta.changed({MetaField.STATISTICS: (STRUCT, statistics)}), column_index=None)
-
-
-def _gzipped(chunk: Chunk, pages: memoryview, level: int) -> Chunk:
-    start, data = chunk.start, []
-    moves: dict[int, dict[int, thrift.Field]] = {}
-    at = size = headers_growth = 0
-    while at < len(pages):
-        header, body_at = thrift.decode(pages, at)
-        end = body_at + header.count(_PAGE_STORED_SIZE)
-        body = deflate.gzip_compress(pages[body_at:end], level)
-        checksum = (deflate.crc32(body) ^ 1 << 31) - (1 << 31)
-        head = thrift.encode(header.changed({_PAGE_STORED_SIZE: (I32, len(body)), _PAGE_CHECKSUM: (I32, checksum)}))
-        data.append(head + body)
-        moves[start + at] = {1: (I64, start + size), 2: (I32, len(data[-1]))}
-        headers_growth += len(head) - (body_at - at)
-        at, size = end, size + len(data[-1])
-    meta = chunk.meta.changed(
-        {
-            MetaField.CODEC: (I32, _GZIP),
-            MetaField.RAW_SIZE: (I64, len(pages) + headers_growth),
-            MetaField.STORED_SIZE: (I64, size),
-            MetaField.DATA_PAGE: moves[chunk.meta.count(MetaField.DATA_PAGE)][1],
-        }
-    )
-    index = chunk.offset_index
-    if index is not None:
-        index = index.changed({1: thrift.struct_list([p.changed(moves[p.count(1)]) for p in index.structs(1)])})
-    return replace(chunk, meta=meta, data=data, offset_index=index)

@@ -1,10 +1,10 @@
 """Writes a Parquet file front to back, from rows and from row groups of other files.
 
-A rewrite only writes rows. A splice copies one file's row groups with some columns replaced, then writes the
+A rewrite only writes rows or columns. A splice copies one file's row groups with some columns replaced, then writes the
 inserts. A concatenation copies the row groups of many files.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain, islice
@@ -26,6 +26,8 @@ ROW_GROUP_BYTES = 96 << 20
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 Replacements = Iterable[tuple[str, Column]]
 """Whole columns of one row group by name, in the schema's order, so that only one need be in memory."""
+Columns: TypeAlias = Callable[[str], Column | list[Chunk]]
+"""Gives any column of one row group by name: its values, or its chunks if it is encoded already."""
 
 
 class Writer:
@@ -59,11 +61,24 @@ class Writer:
     def flush(self) -> None:
         """End the row group that `write` has begun."""
         batches, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        if not batches:
-            return
+        if batches:
+            fields = self.shape.arrow
+            self.write_columns(sum(map(len, batches)), lambda name: _column(batches, fields.field(name)))
+
+    def write_columns(self, rows: int, columns: Columns) -> None:
+        """Add a row group. No more of its columns are asked for at a time than there are threads."""
+        self.flush()
+
+        def chunks(field: pa.Field) -> list[Chunk]:
+            column = columns(field.name)
+            return column if isinstance(column, list) else self._encoded(column, field, rows)
+
         with ThreadPoolExecutor(self._compression.threads) as pool:
-            columns = pool.map(lambda f: encode(_column(batches, f), f, self._compression), self.shape.arrow)
-            self._add_group(sum(batch.num_rows for batch in batches), chain.from_iterable(columns))
+            each = pool.map if self._compression.threads > 1 else map
+            try:
+                self._add_group(rows, chain.from_iterable(each(chunks, self.shape.arrow)))
+            finally:
+                pool.shutdown(cancel_futures=True)
 
     def copy(self, source: Source, group: int, replacements: Replacements) -> None:
         """Add a row group of a file that fits the shape, byte for byte but for the replaced columns."""
@@ -106,12 +121,17 @@ class Writer:
             if field.name != name:
                 yield from kept
                 continue
-            if len(column) != rows:
-                raise MisfitError(f"{name} has {len(column)} values for a row group of {rows}")
-            yield from encode(column, field, self._compression)
+            yield from self._encoded(column, field, rows)
+            # The next column needs the room.
+            column = ()
             name, column = next(new, (None, ()))
         if name is not None:
             raise MisfitError(f"{name} is not a column of the file, or comes out of order")
+
+    def _encoded(self, column: Column, field: pa.Field, rows: int) -> list[Chunk]:
+        if len(column) != rows:
+            raise MisfitError(f"{field.name} has {len(column)} values for a row group of {rows}")
+        return encode(column, field, self._compression)
 
     def _add_group(self, rows: int, chunks: Iterable[Chunk]) -> None:
         placed = []
