@@ -11,11 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from laketender_orchestration.orders import EPOCH_MS, order_ids, orders, transitions
+from laketender_orchestration.orders import order_ids, orders, transitions
 
 RELEASE = "1.2.0"
 ROWS, DAYS, BATCHES = 1_600_000, 4, 5
