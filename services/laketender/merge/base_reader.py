@@ -137,16 +137,6 @@ class BaseReader:
                 yield start, filled_out(evolved(batch, schema, self.origin), len(batch), schema)
                 start += len(batch)
 
-    def column(self, group: int, name: str) -> pa.ChunkedArray:
-        schema, count = project(self.schema, [name]), self.metadata.row_group(group).num_rows
-        with self._file(group, [name]) as file:
-            rows = file.read_row_group(group, [name], use_threads=False)
-        if len(rows) != count:
-            raise DamagedError(
-                f"{self.origin} holds fewer values of {name} than its footer says. Restore it from a copy."
-            )
-        return filled_out(evolved(rows, schema, self.origin), count, schema)[name]
-
     @contextmanager
     def _file(self, group: int, names: Collection[str]) -> Iterator[pq.ParquetFile]:
         """For reading these columns of this row group, in the calling thread."""

@@ -1,7 +1,7 @@
 """The way into the merge, for compaction, clustering, copy-on-write writes and queries alike."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import starmap
 
@@ -55,6 +55,8 @@ class Merger:
     may_drop_columns: bool
     path_columns: tuple[str, ...]
     """Columns that only the partition path is meant to hold. Hudi's logs have them all the same."""
+    _fitting: list[tuple[pa.Schema, bool]] = field(default_factory=list, init=False, repr=False, compare=False)
+    """Stored columns that have passed the check, and whether as partial. Most files of a table have the same."""
 
     @classmethod
     def of(cls, table: Table, timeline: Timeline, schema: Schema, memory_bytes: int) -> "Merger":
@@ -127,7 +129,7 @@ class Merger:
     def _projection(self, columns: Sequence[str] | None) -> Schema:
         if columns is None:
             return self.schema
-        fields = {field.name: field for field in self.schema.fields}
+        fields = {each.name: each for each in self.schema.fields}
         for name in (name for name in columns if name not in fields):
             raise UsageError(f"The table has no column {name!r}. Its columns are {', '.join(fields)}.")
         if not columns:
@@ -135,12 +137,14 @@ class Merger:
         return with_fields(self.schema, (fields[name] for name in dict.fromkeys(columns)))
 
     def _check_columns(self, base: BaseReader | None, blocks: Sequence[LogBlock]) -> None:
-        stored = {(base.columns, False): base.origin} if base else {}
+        stored = [(base.columns, False, base.origin)] if base else []
         for each in (each for each in blocks if each.block.kind is not BlockKind.DELETE):
-            stored.setdefault((block_columns(each.block, each.origin), each.block.is_partial), each.origin)
-        for (columns, is_partial), origin in stored.items():
-            own = pa.schema([field for field in columns if field.name not in self.path_columns])
-            check_columns(own, self.schema, origin, partial=is_partial, may_drop=self.may_drop_columns)
+            stored.append((block_columns(each.block, each.origin), each.block.is_partial, each.origin))
+        for columns, is_partial, origin in stored:
+            if (columns, is_partial) not in self._fitting:
+                own = pa.schema([each for each in columns if each.name not in self.path_columns])
+                check_columns(own, self.schema, origin, partial=is_partial, may_drop=self.may_drop_columns)
+                self._fitting.append((columns.remove_metadata(), is_partial))
 
     def _logged(self, file_slice: FileSlice, blocks: list[LogBlock], names: Collection[str]) -> Iterator[Changes]:
         """Empties `blocks` as it goes, which frees the logs that were read into memory."""
@@ -165,4 +169,6 @@ class Merger:
 
 def _among(keys: Values) -> KeyFilter:
     chosen = whole(keys).cast(pa.string())
+    if len(chosen) == 1 and not chosen.null_count:
+        return lambda found: flags(pc.equal(found, chosen[0]))
     return lambda found: flags(pc.is_in(found, chosen))

@@ -12,6 +12,7 @@ from laketender.errors import DamagedError, StorageError
 from laketender.formats.bloom import new_filter
 from laketender.formats.hfile.reader import BATCH_BYTES, HFile
 from laketender.formats.hfile.writer import BLOCK_BYTES, HFileWriter
+from laketender.merge.spill import release_memory
 from laketender.metadata.definitions import kind_of
 from laketender.metadata.folding import Folder
 from laketender.metadata.reader import IndexReader
@@ -22,7 +23,9 @@ from laketender.table.files import FileSlice, GroupKey, LogFile
 from laketender.table.instant import Action
 
 _HELD_IN_MEMORY = 64 << 10
-_COPIES_OF_A_BATCH = 12
+_COPIES_OF_A_BATCH = 32
+_PROCESS_MB = 176
+"""What Python, Arrow and the kernels take before any work."""
 _BLOOM_ERROR_RATE = 0.02
 _MOST_BLOOM_KEYS = 1_000_000
 
@@ -58,9 +61,10 @@ class Scratch(ExitStack):
         counted = counted_commits(reader)
         due = [one for one in slices if self._late_logs(one, counted) != ()]
         _check_whole(reader, due, counted)
-        threads = max(1, min(self._run.threads, len(due), self._run.memory_mb // 128))
+        spare_mb = max(self._run.memory_mb - _PROCESS_MB, 0)
+        threads = max(1, min(self._run.threads, len(due), spare_mb // 128))
         with ThreadPoolExecutor(threads) as pool:
-            merge = partial(self._merge, reader, counted, self._run.memory_mb * MB // threads)
+            merge = partial(self._merge, reader, counted, spare_mb * MB // threads)
             for done, merged in enumerate(pool.map(merge, due), 1):
                 if earlier := self.merged.get(merged.source.group):
                     earlier.file.close()
@@ -101,6 +105,7 @@ def _write(shard: Shard, writer: HFileWriter, batch_bytes: int) -> HFileWriter:
     for cells in shard.scan(batch_bytes):
         writer.add(cells)
         bloom.add(cells.keys, most_keys)
+        release_memory()
     info = {
         "schema": shard.folder.schema.text.encode(),
         "bloomFilterTypeCode": b"DYNAMIC_V0",

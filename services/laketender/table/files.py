@@ -3,12 +3,14 @@
 import random
 import re
 from dataclasses import dataclass
+from operator import attrgetter
 
 from laketender.settings import MB
 from laketender.storage.store import FileInfo, join
 
 _BASE_NAME = re.compile(r"([^.].*)_(\d+-\d+-\d+)_(\d+)\.(parquet|hfile|orc|lance)")
 _LOG_NAME = re.compile(r"\.(.+)_(\d+)\.log\.(\d+)(?:_(\d+-\d+-\d+))?(\.cdc)?")
+_SIZE = attrgetter("size")
 
 GroupKey = tuple[str, str]
 """A partition path and a file id."""
@@ -91,7 +93,7 @@ class FileSlice:
 
     @property
     def files(self) -> tuple[DataFile, ...]:
-        return (*filter(None, [self.base]), *self.logs, *self.cdc_logs)
+        return ((self.base,) if self.base else ()) + self.logs + self.cdc_logs
 
     @property
     def base_bytes(self) -> int:
@@ -99,7 +101,7 @@ class FileSlice:
 
     @property
     def log_bytes(self) -> int:
-        return sum(log.size for log in self.logs)
+        return sum(map(_SIZE, self.logs))
 
     @property
     def size(self) -> int:

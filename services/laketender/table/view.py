@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter
 
 from laketender.errors import BlockedError, DamagedError
 from laketender.table.files import BaseFile, DataFile, FileGroup, FileSlice, GroupKey, LogFile, data_file
@@ -46,7 +48,7 @@ def load_view(timeline: Timeline, partitions: Collection[str] | None = None, *, 
         raise BlockedError(reason, instant.time)
     listing = list_partitions(timeline.storage, partitions)
     by_group: dict[GroupKey, list[DataFile]] = defaultdict(list)
-    for file in filter(None, (data_file(info) for infos in listing.values() for info in infos)):
+    for file in filter(None, map(data_file, chain.from_iterable(listing.values()))):
         by_group[file.partition, file.file_id].append(file)
     compacting = {key: instant.time for key, instant in planned.items() if instant.action is Action.COMPACTION}
     completions = _completion_times(timeline, by_group, compacting)
@@ -56,8 +58,9 @@ def load_view(timeline: Timeline, partitions: Collection[str] | None = None, *, 
         slices = _slices(key, by_group[key], compacting.get(key), timeline, completions)
         if slices:
             groups[key] = FileGroup(*key, slices, compacting.get(key), replaced.get(key))
-        placed = {file.name for file_slice in slices for file in file_slice.files}
-        uncommitted += [file for file in by_group[key] if file.name not in placed]
+        if sum([bool(one.base) + len(one.logs) + len(one.cdc_logs) for one in slices]) < len(by_group[key]):
+            placed = {file.name for file_slice in slices for file in file_slice.files}
+            uncommitted += [file for file in by_group[key] if file.name not in placed]
     return TableView(timeline, tuple(sorted(listing)), groups, tuple(uncommitted), planned, unreadable)
 
 
@@ -92,11 +95,12 @@ def _completion_times(
     """Of every active commit, and of the archived ones whose logs have more than one slice to choose from."""
     if not timeline.layout.logs_name_their_commit:
         return {}
-    wanted: set[str] = set()
-    for key, files in by_group.items():
+    logged = {file.instant for files in by_group.values() for file in files if isinstance(file, LogFile)}
+    old, wanted = set(filter(timeline.is_archived, logged)), set[str]()
+    for key, files in by_group.items() if old else ():
         newest = max([compacting.get(key, ""), *(file.instant for file in files if isinstance(file, BaseFile))])
         wanted.update(file.instant for file in files if isinstance(file, LogFile) and file.instant < newest)
-    archived = archived_completion_times(timeline.storage, timeline.layout, set(filter(timeline.is_archived, wanted)))
+    archived = archived_completion_times(timeline.storage, timeline.layout, wanted & old)
     return archived | {commit.time: commit.completion_time or commit.time for commit in timeline.commits}
 
 
@@ -104,34 +108,33 @@ def _slices(
     key: GroupKey, files: list[DataFile], compaction: str | None, timeline: Timeline, completions: Mapping[str, str]
 ) -> tuple[FileSlice, ...]:
     bases: dict[str, BaseFile | None] = {}
+    logs: list[LogFile] = []
     for file in files:
-        if isinstance(file, BaseFile) and timeline.is_committed(file.instant):
+        if isinstance(file, LogFile):
+            if timeline.is_committed(file.instant) or file.instant == compaction:
+                logs.append(file)
+        elif isinstance(file, BaseFile) and timeline.is_committed(file.instant):
             rival = bases.get(file.instant)
             bases[file.instant] = _committed_twin(timeline, file, rival) if rival else file
     if compaction:
         bases[compaction] = None
-    logs: dict[str, list[LogFile]] = defaultdict(list)
-    for log in sorted((file for file in files if isinstance(file, LogFile)), key=lambda log: log.order):
-        if not timeline.is_committed(log.instant) and log.instant != compaction:
-            continue
+    if len(logs) > 1:
+        logs.sort(key=attrgetter("order"))
+    placed: dict[tuple[str, bool], list[LogFile]] = {}
+    for log in logs:
         base_instant = log.instant
         if timeline.layout.logs_name_their_commit:
             # Hudi puts a log whose completion is unknown on the newest slice.
             completion = completions.get(log.instant)
-            earlier = (instant for instant in bases if completion is None or instant <= completion)
-            base_instant = max(earlier, default=log.instant)
+            earlier = [instant for instant in bases if completion is None or instant <= completion]
+            base_instant = max(earlier) if earlier else log.instant
         bases.setdefault(base_instant, None)
-        logs[base_instant].append(log)
-    return tuple(
-        FileSlice(
-            *key,
-            instant,
-            bases[instant],
-            tuple(log for log in logs[instant] if not log.is_cdc),
-            tuple(log for log in logs[instant] if log.is_cdc),
-        )
-        for instant in sorted(bases)
-    )
+        placed.setdefault((base_instant, log.is_cdc), []).append(log)
+    slices = [
+        FileSlice(*key, time, bases[time], tuple(placed.get((time, False), ())), tuple(placed.get((time, True), ())))
+        for time in sorted(bases)
+    ]
+    return tuple(slices)
 
 
 def _committed_twin(timeline: Timeline, one: BaseFile, other: BaseFile) -> BaseFile:
