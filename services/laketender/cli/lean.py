@@ -1,5 +1,6 @@
 """Start-up costs that a short-lived process can spare. They change the whole process, so only `main` asks."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -21,6 +22,8 @@ def start_lean(keep_pandas: bool) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make many objects and no garbage.
     gc.set_threshold(50_000)
+    # Nor need they be searched for cycles, several times over, while the interpreter ends.
+    atexit.register(gc.freeze)
     _keep_freed_memory()
     if not keep_pandas:
         sys.meta_path.insert(0, _WithoutPandas())

@@ -15,7 +15,6 @@ from laketender.ingest.policy import Index, IngestPolicy, TableSpec, TableType
 from laketender.ingest.sources.files import FileSource
 from laketender.ingest.sources.kafka import KafkaSource
 from laketender.ingest.sources.piece import Source
-from laketender.ingest.sources.sql import SqlSource
 from laketender.merge.fields import IS_DELETED
 from laketender.settings import Run
 from laketender.storage.store import Storage
@@ -32,6 +31,9 @@ def open_source(policy: IngestPolicy, table: Storage, settings: TableSettings, c
     if policy.query:
         if policy.continuous and not policy.cursor:
             raise UsageError("To follow a query, name a column that rises with each change with `cursor` or --cursor.")
+        # SQLAlchemy takes longer to import than a small write takes.
+        from laketender.ingest.sources.sql import SqlSource
+
         return SqlSource.at(location, policy.query, policy.cursor, policy.batch_rows)
     if location.startswith("kafka://"):
         return KafkaSource.at(location, policy)

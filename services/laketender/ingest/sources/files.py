@@ -10,7 +10,6 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from charset_normalizer import from_bytes
 
 from laketender.errors import UsageError
 from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy, Operation
@@ -121,6 +120,8 @@ def _then_none(parts: Iterator[list[Piece]], skipped: int) -> Iterator[list[Piec
 
 
 def _decoded(content: bytes, origin: str, encoding: str | None) -> str:
+    from charset_normalizer import from_bytes  # Parquet needs none of it.
+
     text = from_bytes(
         content, cp_isolation=[encoding] if encoding else _ENCODINGS, threshold=1 if encoding else 0.2
     ).best()
