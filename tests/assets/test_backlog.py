@@ -2,10 +2,8 @@
 
 import pytest
 
-from laketender.compaction.service import compact
-from laketender.config.services import Service
-from laketender.settings import Run
 from laketender.table.instant import Action
+from tests.support.command_line import run
 from tests.support.pipelines import assert_rows_hold, failure, shown
 from tests.support.tables import build
 from tests.support.wrecks import age
@@ -62,10 +60,11 @@ def test_a_budget_on_the_launchpad_stops_after_the_worst(lake, table):
     assert (plans(table), plans(table, "pending")) == (WORST_FIRST[:2], [])
 
 
-def test_the_command_works_off_all_of_it(lake, table):
-    policy = lake.config.tables["orders"].service(Service.COMPACTION).policy
+def test_the_command_works_off_its_budget_or_all_of_it(lake, table):
+    run("compact", "orders", "--config", lake.file, "--budget-mb", 1)
+    assert plans(table) == WORST_FIRST[:1]
 
-    assert compact(table.table, policy, Run(by_hand=True)).figures["plans"] == 3
+    assert run("compact", "orders", "--config", lake.file, "--json").json["figures"]["plans"] == 2
 
     assert plans(table) == WORST_FIRST
     assert_rows_hold(table)

@@ -1,5 +1,6 @@
 """`laketender compact`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -17,6 +18,9 @@ def compact(
     execute_only: Annotated[bool, typer.Option("--execute-only", help="Only execute pending plans.")] = False,
     instant: Annotated[str | None, typer.Option(metavar="TIME", help="Execute this plan alone.")] = None,
     partitions: Partitions = None,
+    budget_mb: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Plan only the worst file groups, up to this much I/O.")
+    ] = None,
 ) -> None:
     """Merge logs into base files.
 
@@ -25,11 +29,16 @@ def compact(
     """
     if schedule_only and (execute_only or instant):
         raise UsageError("--schedule-only executes nothing, so it cannot go with --execute-only or --instant.")
-    if partitions and (execute_only or instant):
-        raise UsageError("--partition limits a new plan, so it cannot go with --execute-only or --instant.")
+    if (partitions or budget_mb) and (execute_only or instant):
+        limit = "--partition" if partitions else "--budget-mb"
+        raise UsageError(f"{limit} limits a new plan, so it cannot go with --execute-only or --instant.")
     executes = execute_only or (job.entry.writer_plans_compaction and job.lock is not Provider.NONE)
     step = job.entry.function(Service.COMPACTION, "schedule" if schedule_only else "execute" if executes else None)
     policy = job.entry.service(Service.COMPACTION).policy
     run_job(
-        job, Service.COMPACTION, lambda table, run: step(table, policy, run), instant=instant, partitions=partitions
+        job,
+        Service.COMPACTION,
+        lambda table, run: step(table, policy, replace(run, budget_mb=budget_mb)),
+        instant=instant,
+        partitions=partitions,
     )
