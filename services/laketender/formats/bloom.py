@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from laketender.errors import DamagedError
+from laketender.formats.limits import MAX_BLOOM_BYTES, MAX_BLOOM_HASHES, MAX_BLOOM_ROWS
 from laketender.formats.native.loader import run
 
 _HEAD = struct.Struct(">iibi")
 _GROWTH = struct.Struct(">iii")
 _VERSION, _MURMUR = -1, 1
-_MAX_HASHES = 2048
 
 Keys: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -38,9 +38,10 @@ class BloomFilter:
 
     def add(self, keys: Keys, max_keys: int) -> None:
         """Grow until there is room for `max_keys`; further keys are spread over all rows."""
+        most_rows = min(MAX_BLOOM_ROWS, MAX_BLOOM_BYTES // len(self.rows[0]))
         while self.keys_per_row and len(keys):
             if self.keys_in_last_row >= self.keys_per_row:
-                if len(self.rows) * self.keys_per_row >= max_keys:
+                if len(self.rows) * self.keys_per_row >= max_keys or len(self.rows) >= most_rows:
                     break
                 self.rows.append(np.zeros_like(self.rows[0]))
                 self.keys_in_last_row = 0
@@ -86,8 +87,8 @@ def parse_filter(text: bytes, dynamic: bool) -> BloomFilter:
     except (binascii.Error, struct.error) as error:
         raise DamagedError(f"a bloom filter cannot be read: {error}") from None
     start, row_size = _HEAD.size + _GROWTH.size if dynamic else 0, _HEAD.size + (size + 7) // 8
-    known = (version, kind) == (_VERSION, _MURMUR) and 0 < hashes <= _MAX_HASHES
-    counted = size > 0 and count > 0 and keys_per_row >= dynamic and keys_in_last_row >= 0
+    known = (version, kind) == (_VERSION, _MURMUR) and 0 < hashes <= MAX_BLOOM_HASHES
+    counted = size > 0 and 0 < count <= MAX_BLOOM_ROWS and keys_per_row >= dynamic and keys_in_last_row >= 0
     if not (known and counted and len(data) == start + count * row_size):
         raise DamagedError("a bloom filter's head does not describe its bits")
     rows = np.frombuffer(data, np.uint8, offset=start).reshape(count, row_size)

@@ -19,6 +19,8 @@ from laketender.merge.changes import INCOMPARABLE, Changes, Shape
 from laketender.merge.evolution import evolved
 from laketender.merge.fields import flags, record_keys
 from laketender.merge.rules import WAY_OUT, MergeRules
+from laketender.storage.paths import require_inside
+from laketender.table.meta_columns import PARTITION_PATH
 
 _BRANCHES = {
     "bool": ("boolean",),
@@ -52,9 +54,16 @@ def data_changes(
     shape, start = Shape.PARTIAL if block.is_partial else Shape.WHOLE, 0
     is_avro = block.kind is BlockKind.AVRO
     for piece in read_pieces(block, most_bytes, names) if is_avro else _parquet_pieces(block, names, most_bytes):
+        if PARTITION_PATH in piece.column_names:
+            _require_inside(piece[PARTITION_PATH])
         rows, end = evolved(piece, schema, origin), start + len(piece)
         yield Changes(record_keys(rows, rules, "the block"), rows, shape, _positions(positions, start, end))
         start = end
+
+
+def _require_inside(partitions: pa.ChunkedArray) -> None:
+    """We never follow these, but would hand them on to Hudi, which does."""
+    require_inside(str(partition) for partition in partitions.unique().to_pylist())
 
 
 def _parquet_pieces(block: Block, names: Collection[str], most_bytes: int) -> Iterator[pa.Table]:
@@ -73,6 +82,7 @@ def delete_changes(block: Block, rules: MergeRules, fields: pa.Schema, positions
     keys, union, count = deletes["key"], whole(deletes["ordering"]), len(deletes)
     if keys.null_count:
         raise DamagedError("A delete has no key.")
+    _require_inside(deletes["partition"])
     is_ordered = flags(union.is_valid()) & ~flags(pc.equal(pc.struct_field(union, "int"), 0))
     columns, incomparable = {}, np.zeros(count, bool)
     for index, path in enumerate(rules.ordering):

@@ -101,7 +101,7 @@ def _stored(table: Table) -> dict[str, Mapping[str, object]]:
     content = table.storage.read_if_present(_path(table))
     try:
         return {} if content is None else {k: dict(v) for k, v in json.loads(content)["indexDefinitions"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise _damaged(table, "is not a list of index definitions") from error
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from laketender.errors import DamagedError
 from laketender.table.clean_records import CLEAN_METADATA, CLEAN_PLAN
 from laketender.table.clustering_plan import REQUESTED_REPLACE
+from laketender.table.commit_metadata import decode_commit
 from laketender.table.compaction_plan import COMPACTION_PLAN
 from laketender.table.instant import Action, Instant, State
 from laketender.table.layout import Layout
@@ -92,9 +93,11 @@ def entry_of(instant: Instant, state: State, content: bytes, layout: Layout) -> 
 def _value(content: bytes) -> Any:
     if content.startswith(b"Obj"):
         return decode_record(content, lambda value: value)
+    # It checks the types of what the archive's schema takes.
+    decode_commit(content)
     try:
         commit = {"partitionToWriteStats": {}, "extraMetadata": {}, **without_nulls(json.loads(content or b"{}"))}
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise DamagedError(f"its file is neither Avro nor JSON ({error})") from error
     operation = "COMPACT" if commit.get("compacted") else commit.get("operationType", "UNKNOWN")
     return {**commit, "operationType": operation}

@@ -43,7 +43,7 @@ class Owner:
         try:
             stored = json.loads(content)["laketender"]
             return cls(**{name: stored[name] for name in cls.__dataclass_fields__})
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             return None
 
     def encode(self) -> bytes:

@@ -25,6 +25,13 @@ class LocalDisk(LocalFileSystem):  # type: ignore[misc]
                     found.append({"name": entry.path, "type": kind, "size": status.st_size, "mtime": status.st_mtime})
         return found
 
+    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
+        """Python takes memory for the size asked for, so a range is first cut to the file."""
+        with open(path, "rb") as file:
+            first, last, _ = slice(start, end).indices(os.fstat(file.fileno()).st_size)
+            file.seek(first)
+            return file.read(-1 if end is None else max(last - first, 0))
+
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **options: Any) -> None:
         if not value and mode == "create":
             os.makedirs(os.path.dirname(path), exist_ok=True)

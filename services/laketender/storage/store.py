@@ -10,9 +10,10 @@ from datetime import datetime
 from importlib import import_module
 from typing import Any, BinaryIO
 
-from laketender.errors import RefusedError, StorageError, UsageError
+from laketender.errors import StorageError, UsageError
 from laketender.storage.local import LocalDisk
 from laketender.storage.other import OtherStore
+from laketender.storage.paths import below, leaves_folder, outside
 from laketender.storage.usage import Usage
 
 PARALLEL_REQUESTS = 16
@@ -100,10 +101,9 @@ class Storage:
 
     def relative(self, uri: str) -> str:
         """The inverse of `absolute`, whichever spelling of the scheme the writer used."""
-        root, path = (re.sub(r"^[a-z0-9]+:/*|^/+", "", text) for text in (self.uri, uri))
-        if not path.startswith(f"{root}/"):
-            raise self._outside(uri)
-        return self._inside(path[len(root) + 1 :])
+        if (path := below(self.uri, uri)) is None:
+            raise outside(uri, self.uri)
+        return self._inside(path)
 
     def list(self, folder: str) -> Sequence[FileInfo]:
         """The folder's files and folders; none if it is missing."""
@@ -187,7 +187,8 @@ class Storage:
             self.filesystem.rm_file(full)
 
     def delete_all(self, paths: Iterable[str]) -> None:
-        """In no particular order."""
+        """In no particular order, and none if one lies outside."""
+        paths = [self._inside(path) for path in paths]
         if self.is_s3:
             with self._request("delete files in", ""):
                 self.filesystem.rm_files([self._full(path) for path in paths])
@@ -219,6 +220,8 @@ class Storage:
             raise MissingFileError(f"Cannot {verb} {self.absolute(path)}: it does not exist.") from error
         except FileExistsError as error:
             raise FileExistsAlreadyError(f"Cannot {verb} {self.absolute(path)}: it exists already.") from error
+        except UnicodeEncodeError as error:
+            raise StorageError(f"Cannot {verb} {self.absolute(path)!r}: the name is not valid text.") from error
         except OSError as error:
             reason = error.strerror or error
             raise StorageError(f"Cannot {verb} {self.absolute(path)}: {reason}. Mend that and run again.") from error
@@ -227,16 +230,9 @@ class Storage:
         return join(self.root, self._inside(path))
 
     def _inside(self, path: str) -> str:
-        if path.startswith("/") or "\0" in path or "://" in path or ".." in path.split("/"):
-            raise self._outside(path)
+        if leaves_folder(path):
+            raise outside(path, self.uri)
         return path
-
-    def _outside(self, path: str) -> RefusedError:
-        return RefusedError(
-            f"The path {path!r} lies outside {self.uri}, so it is left alone. "
-            "If the table was copied or moved with a plan pending, finish that plan at the old place.",
-            "path outside the table",
-        )
 
     def _info(self, entry: Mapping[str, Any]) -> FileInfo:
         moment = entry.get("mtime") or entry.get("last_modified") or entry.get("created") or 0

@@ -3,20 +3,19 @@
 import io
 import json
 import re
-import struct
 from collections.abc import Iterator
 
-import fastavro
-
 from laketender.errors import DamagedError
-from laketender.formats.log.blocks import Block, BlockKind, Header, read_blocks
+from laketender.formats.avro.small import decode_value
+from laketender.formats.log.blocks import Block, BlockKind, read_blocks
 from laketender.storage.store import Storage
 from laketender.table.instant import Instant, State
 from laketender.table.layout import Layout
-from laketender.table.records import Record, encode_record
+from laketender.table.records import TEXT, Record, check_types, encode_record, record
 
 _NAME = re.compile(r"\.commits_\.archive\.(\d+)(?:_\d+-\d+-\d+)?")
 _RECENT_FILES = 10
+_ENTRY = record("HoodieArchivedMetaEntry", commitTime=TEXT, actionType=TEXT, actionState=TEXT)
 
 
 def log_files(storage: Storage, layout: Layout) -> dict[int, str]:
@@ -43,19 +42,20 @@ def logged_content(storage: Storage, layout: Layout, instant: Instant, state: St
 
 
 def _entries(storage: Storage, path: str) -> Iterator[tuple[Block, Record]]:
-    for block in read_blocks(storage.read(path)):
+    content = storage.read(path)
+    try:
+        yield from decode_entries(content)
+    except DamagedError as error:
+        raise DamagedError(f"{storage.absolute(path)} is not an archive: {error}") from error
+
+
+def decode_entries(log: bytes) -> Iterator[tuple[Block, Record]]:
+    for block in read_blocks(log):
         if isinstance(block, Block) and block.kind is BlockKind.AVRO:
-            try:
-                yield from ((block, entry) for entry in _decoded(block))
-            # fastavro reports foreign bytes through many kinds of error.
-            except (ValueError, LookupError, EOFError, struct.error) as error:
-                raise DamagedError(f"{storage.absolute(path)} is not an archive ({error!r}).") from error
-
-
-def _decoded(block: Block) -> Iterator[Record]:
-    schema, content = fastavro.parse_schema(json.loads(block.header[Header.SCHEMA])), io.BytesIO(block.content())
-    _, count = struct.unpack(">ii", content.read(8))
-    for _ in range(count):
-        entry = fastavro.schemaless_reader(io.BytesIO(content.read(int.from_bytes(content.read(4)))), schema)
-        assert isinstance(entry, dict)
-        yield entry
+            schema, content = block.schema, io.BytesIO(block.content())
+            check_types(schema, _ENTRY)
+            if not {"commitTime", "actionType"} <= set(schema.names):
+                raise DamagedError("its records name no instants")
+            # A record takes a byte or more, so the content's end cuts a wrong count short.
+            for _ in range(int.from_bytes(content.read(8)[4:])):
+                yield block, decode_value(schema, content.read(int.from_bytes(content.read(4))))

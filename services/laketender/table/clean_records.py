@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from laketender.storage.paths import require_inside
 from laketender.storage.store import Storage, join
 from laketender.table import records
 from laketender.table.instant import Action, Instant, State
@@ -153,11 +154,11 @@ def encode_clean_metadata(plan: CleanPlan, time: str, millis: int) -> bytes:
 
 
 def decode_clean_plan(content: bytes) -> CleanPlan:
-    return records.decode_record(content, _from_plan)
+    return records.decode_record(content, _from_plan, CLEAN_PLAN)
 
 
 def decode_clean_metadata(content: bytes) -> CleanPlan:
-    return records.decode_record(content, _from_metadata)
+    return records.decode_record(content, _from_metadata, CLEAN_METADATA)
 
 
 def _shared_fields(plan: CleanPlan) -> Record:
@@ -189,6 +190,7 @@ def _plan(
     value: Record, files: Mapping[str, tuple[str, ...]], policy: str, boundary: str | None, action: str
 ) -> CleanPlan:
     extra = value.get("extraMetadata", {})
+    require_inside(files)
     return CleanPlan(
         files=files,
         policy=policy,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from laketender.storage.paths import require_inside
 from laketender.table import records
 from laketender.table.records import FLAG, TEXT, TEXT_MAP, TEXTS, VERSION, Record, array_of, map_of, optional, record
 
@@ -101,11 +102,12 @@ def is_clustering_plan(content: bytes) -> bool:
 
 
 def decode_clustering_plan(content: bytes) -> ClusteringPlan:
-    return records.decode_record(content, lambda value: _plan(value["clusteringPlan"]))
+    return records.decode_record(content, lambda value: _plan(value["clusteringPlan"]), REQUESTED_REPLACE)
 
 
 def _plan(value: Record) -> ClusteringPlan:
     strategy = value.get("strategy", {})
+    require_inside(value.get("missingSchedulePartitions", ()))
     return ClusteringPlan(
         groups=tuple(map(_group, value.get("inputGroups", ()))),
         strategy_class=strategy.get("strategyClassName", ""),
@@ -126,5 +128,6 @@ def _group(value: Record) -> ClusteringGroup:
         )
         for source in value["slices"]
     )
+    require_inside((source.partition for source in inputs), (source.file_id for source in inputs))
     outputs = value.get("numOutputFileGroups", 1)
     return ClusteringGroup(inputs, outputs, value.get("metrics", {}), value.get("extraMetadata", {}))

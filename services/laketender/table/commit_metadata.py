@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from laketender.errors import DamagedError
+from laketender.storage.paths import require_inside
 from laketender.table import records
 from laketender.table.layout import Layout
 from laketender.table.records import FLAG, INT, LONG, TEXT, TEXT_MAP, TEXTS, Record, array_of, map_of, optional, record
@@ -121,22 +122,25 @@ def encode_commit(commit: CommitMetadata, layout: Layout) -> bytes:
 def decode_commit(content: bytes) -> CommitMetadata:
     """Either encoding, since an upgraded table holds both. Hudi takes an empty file for a commit of nothing."""
     if content.startswith(b"Obj"):
-        return records.decode_record(content, _commit)
+        return records.decode_record(content, _commit, _REPLACE_COMMIT)
     try:
-        return _commit(records.without_nulls(json.loads(content or b"{}")))
+        return _commit(records.typed_json(json.loads(content or b"{}"), _REPLACE_COMMIT))
     except (ValueError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedError(f"it is not commit metadata ({error})") from error
 
 
 def _commit(value: Record) -> CommitMetadata:
     written, replaced = value.get("partitionToWriteStats", {}), value.get("partitionToReplaceFileIds")
-    return CommitMetadata(
+    commit = CommitMetadata(
         operation=value.get("operationType", "UNKNOWN"),
         stats=tuple(_stat(partition, stat) for partition, stats in written.items() for stat in stats),
         extra=value.get("extraMetadata", {}),
         compacted=value.get("compacted", False),
         replaced=None if replaced is None else {partition: tuple(ids) for partition, ids in replaced.items()},
     )
+    paths = (path for stat in commit.stats for path in (stat.path, stat.file_id, *(stat.cdc_files or ())))
+    require_inside([*written, *(replaced or ())], paths)
+    return commit
 
 
 def _stat(partition: str, stored: Record) -> WriteStat:

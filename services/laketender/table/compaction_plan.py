@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from laketender.settings import MB
+from laketender.storage.paths import require_inside
 from laketender.table import records
 from laketender.table.files import FileSlice
 from laketender.table.records import TEXT, TEXT_MAP, TEXTS, VERSION, Record, array_of, map_of, optional, record
@@ -83,7 +84,7 @@ def encode_compaction_plan(plan: CompactionPlan) -> bytes:
 
 
 def decode_compaction_plan(content: bytes) -> CompactionPlan:
-    return records.decode_record(content, _plan)
+    return records.decode_record(content, _plan, COMPACTION_PLAN)
 
 
 def _plan(value: Record) -> CompactionPlan:
@@ -104,6 +105,8 @@ def _plan(value: Record) -> CompactionPlan:
         for operation in value.get("operations", ())
     )
     left = tuple(value.get("missingSchedulePartitions", ()))
+    names = (name for one in operations for name in (one.file_id, one.base_name or "", *one.log_names))
+    require_inside([*left, *(one.partition for one in operations)], names)
     return CompactionPlan(
         operations, left, value.get("extraMetadata", {}), value.get("strategy", {}).get("compactorClassName")
     )

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from laketender.errors import DamagedError
+from laketender.storage.paths import require_inside
 from laketender.storage.store import Storage
 from laketender.table.instant import Instant, State
 from laketender.table.layout import Layout
+from laketender.table.records import array_of, record, typed_json
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -18,6 +20,10 @@ if TYPE_CHECKING:
 
 VERSION_FILE = "_version_"
 ROWS_PER_PIECE = 100
+_COLUMNS = {"instantTime", "completionTime", "action", "metadata", "plan"}
+_VERSION_DIGITS = 20
+_MANIFEST = record("Manifest", files=array_of(record("File", fileName="string", fileLen="long")))
+_FILE_NAME = re.compile(r"\d+_\d+_\d{1,9}\.parquet")
 
 
 @dataclass(frozen=True)
@@ -56,17 +62,28 @@ def read_manifest(storage: Storage, layout: Layout, version: int | None = None) 
     """By default the current one."""
     folder = layout.archive_folder
     if version is None:
-        stated = (storage.read_if_present(f"{folder}/{VERSION_FILE}") or b"").strip()
+        stated = (storage.read_if_present(f"{folder}/{VERSION_FILE}") or b"").strip()[:_VERSION_DIGITS]
         listed_versions = () if stated.isdigit() else (manifest_version(file.name) for file in storage.list(folder))
         version = int(stated) if stated.isdigit() else max(listed_versions, default=0)
     if version == 0:
         return Manifest(0, ())
     path = f"{folder}/manifest_{version}"
     try:
-        listed = json.loads(storage.read(path))["files"]
-        return Manifest(version, tuple(HistoryFile(file["fileName"], file["fileLen"]) for file in listed))
-    except (ValueError, KeyError, TypeError) as error:
-        raise DamagedError(f"{storage.absolute(path)} is not a manifest. Restore it from a copy.") from error
+        return Manifest(version, decode_manifest(storage.read(path)))
+    except DamagedError as error:
+        raise DamagedError(f"{storage.absolute(path)} is not a manifest: {error}. Restore it from a copy.") from error
+
+
+def decode_manifest(content: bytes) -> tuple[HistoryFile, ...]:
+    try:
+        listed = typed_json(json.loads(content), _MANIFEST)["files"]
+        files = tuple(HistoryFile(file["fileName"], file["fileLen"]) for file in listed)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DamagedError(f"it does not list files ({error!r})") from error
+    require_inside(paths=(file.name for file in files))
+    if odd := [file.name for file in files if not _FILE_NAME.fullmatch(file.name)]:
+        raise DamagedError(f"{odd[0]!r} is not the name of a history file")
+    return files
 
 
 def read_history(storage: Storage, layout: Layout, file: HistoryFile, columns: list[str] | None = None) -> "pa.Table":
@@ -89,7 +106,10 @@ def _opened(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator["pq
     path = f"{layout.archive_folder}/{file.name}"
     try:
         with storage.reading(path) as source:
-            yield pq.ParquetFile(source)
+            opened = pq.ParquetFile(source)
+            if missing := _COLUMNS - set(opened.schema_arrow.names):
+                raise pa.ArrowInvalid(f"it has no column {min(missing)}")
+            yield opened
     except pa.ArrowException as error:
         raise DamagedError(f"{storage.absolute(path)} cannot be read ({error}). Restore it from a copy.") from error
 

@@ -1,5 +1,6 @@
 """`hoodie.properties`: what a table says of itself."""
 
+import re
 import time
 import zlib
 from collections.abc import Mapping
@@ -97,7 +98,7 @@ def _if_whole(content: bytes) -> TableProperties | None:
         properties = TableProperties(decode_properties(content))
     except DamagedError:
         return None
-    return properties if properties.name and properties.get("hoodie.table.version").isdecimal() else None
+    return properties if properties.name and re.fullmatch(r"\d{1,9}", properties.get("hoodie.table.version")) else None
 
 
 def write_properties(storage: Storage, values: Mapping[str, str], *, replace: bool = False) -> None:

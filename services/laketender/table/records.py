@@ -1,15 +1,21 @@
 """Timeline files: Avro containers of one record. Schemas are declared with the few helpers here."""
 
 import io
+import json
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import fastavro
 
 from laketender.errors import DamagedError
+from laketender.formats.avro.schema import Schema, parse_schema
+from laketender.formats.avro.small import decode_value, first_record
 
 Record = dict[str, Any]
 T = TypeVar("T")
+
+_JSON_TYPES = {"record": dict, "map": dict, "array": list, "string": str, "int": int, "long": int, "boolean": bool}
 
 
 def record(name: str, /, **fields: Any) -> Record:
@@ -44,15 +50,70 @@ def encode_record(schema: Record, value: Mapping[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def decode_record(content: bytes, build: Callable[[Record], T]) -> T:
-    """`build` applied to the file's record, without the fields that are null."""
+def decode_record(content: bytes, build: Callable[[Record], T], expected: Record | None = None) -> T:
+    """`build` applied to the file's record, without its nulls. Fields that `expected` names have the types it gives."""
     if not content:
         raise DamagedError("the file is empty")
+    schema, stored = first_record(content)
+    value = decode_value(schema, stored)
     try:
-        return build(without_nulls(next(fastavro.reader(io.BytesIO(content)))))
-    # fastavro and `build` report foreign bytes through many kinds of error.
-    except (ValueError, LookupError, TypeError, AttributeError, EOFError, StopIteration, MemoryError) as error:
+        if expected is not None:
+            check_types(schema, expected)
+        return build(without_nulls(value))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise DamagedError(f"it is not the Avro record that its name promises ({error!r})") from error
+
+
+def check_types(found: Schema, expected: Record) -> None:
+    """Once for each schema, in place of a check of each value."""
+    if field := _misfit_in_texts(found.text, json.dumps(expected)):
+        raise DamagedError(f"its field {field} has another type than Hudi gives it")
+
+
+@lru_cache(maxsize=128)
+def _misfit_in_texts(found: str, expected: str) -> str | None:
+    return _misfit(parse_schema(found), parse_schema(expected), "record")
+
+
+def _misfit(found: Schema, expected: Schema, name: str) -> str | None:
+    found, expected = found.non_null, expected.non_null
+    if found.kind != expected.kind and {found.kind, expected.kind} != {"int", "long"}:
+        return name
+    if found.kind == "array" and found.items.nullable:
+        return name
+    if found.branches:
+        return _misfit(found.items, expected.items, name)
+    shared = ((each, own) for each in found.fields if (own := expected.field(each.name)))
+    return next(filter(None, (_misfit(each.schema, own.schema, each.name) for each, own in shared)), None)
+
+
+def typed_json(value: Any, expected: Record) -> Record:
+    """The fields of a JSON object that the schema names and that are not null, or `TypeError` if one does not fit."""
+    typed: Record = _json_reader(json.dumps(expected))(value)
+    return typed
+
+
+@lru_cache(maxsize=8)
+def _json_reader(schema: str) -> Callable[[Any], Any]:
+    return _reader(parse_schema(schema), "its content")
+
+
+def _reader(schema: Schema, name: str) -> Callable[[Any], Any]:
+    schema = schema.non_null
+    wanted: Any = _JSON_TYPES[schema.kind]
+    fields = {each.name: _reader(each.schema, each.name) for each in schema.fields}
+    items = [_reader(each, name) for each in schema.branches]
+
+    def read(value: Any) -> Any:
+        if value.__class__ is not wanted or (wanted is int and abs(value) >> 63):
+            raise TypeError(f"{name} is not of the type {schema.kind}")
+        if fields:
+            return {key: fields[key](item) for key, item in value.items() if item is not None and key in fields}
+        if wanted is dict:
+            return {key: items[0](item) for key, item in value.items() if item is not None}
+        return list(map(items[0], value)) if items else value
+
+    return read
 
 
 def without_nulls(value: Any) -> Any:

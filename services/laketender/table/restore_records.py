@@ -11,6 +11,7 @@ from laketender.table.rollback_records import (
     ROLLBACK_METADATA,
     PartitionRollback,
     RollbackPlan,
+    instant_of,
     rollback_metadata,
 )
 from laketender.table.timeline import Timeline
@@ -47,7 +48,7 @@ def encode_restore_plan(plan: RestorePlan) -> bytes:
 
 
 def decode_restore_plan(content: bytes) -> RestorePlan:
-    return records.decode_record(content, _plan)
+    return records.decode_record(content, _plan, _PLAN)
 
 
 def encode_restore_metadata(
@@ -74,5 +75,5 @@ def _infos(instants: Sequence[tuple[str, str]]) -> list[Record]:
 
 
 def _plan(value: Record) -> RestorePlan:
-    instants = tuple((info["commitTime"], info["action"]) for info in value["instantsToRollback"])
+    instants = tuple(map(instant_of, value["instantsToRollback"]))
     return RestorePlan(value["savepointToRestoreTimestamp"], instants)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from laketender.storage.paths import require_inside
 from laketender.table import records
 from laketender.table.instant import Action, Instant, State
 from laketender.table.records import TEXT, VERSION, Record, array_of, map_of, optional, record
@@ -89,7 +90,7 @@ def encode_rollback_plan(plan: RollbackPlan) -> bytes:
 
 
 def decode_rollback_plan(content: bytes) -> RollbackPlan:
-    return records.decode_record(content, _plan)
+    return records.decode_record(content, _plan, ROLLBACK_PLAN)
 
 
 def rollback_metadata(time: str, plan: RollbackPlan, partitions: Mapping[str, PartitionRollback], ms: int) -> Record:
@@ -127,7 +128,7 @@ def rollbacks_of(timeline: Timeline, target: str, since: str = "") -> list[Insta
 
 
 def _decode_targets(content: bytes) -> tuple[str, ...]:
-    return records.decode_record(content, lambda value: tuple(value["commitsRollback"]))
+    return records.decode_record(content, lambda value: tuple(value["commitsRollback"]), ROLLBACK_METADATA)
 
 
 def _target(plan: RollbackPlan) -> Record:
@@ -145,4 +146,14 @@ def _plan(value: Record) -> RollbackPlan:
         )
         for request in value.get("RollbackRequests", ())
     )
-    return RollbackPlan(value["instantToRollback"]["commitTime"], value["instantToRollback"]["action"], requests)
+    names = (name for request in requests for name in (request.file_id, request.base_instant))
+    require_inside((request.partition for request in requests), names)
+    return RollbackPlan(*instant_of(value["instantToRollback"]), requests)
+
+
+def instant_of(info: Record) -> tuple[str, str]:
+    """The time and action in an `INSTANT_INFO`. The time goes into the paths of markers and heartbeats."""
+    require_inside(paths=[info["commitTime"]])
+    if not info["commitTime"].isdecimal():
+        raise ValueError(f"{info['commitTime']!r} is not an instant's time")
+    return info["commitTime"], Action(info["action"]).value

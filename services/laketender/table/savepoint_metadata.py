@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from laketender.storage.paths import require_inside
 from laketender.storage.store import join
 from laketender.table import records
 from laketender.table.instant import Instant, State
@@ -53,9 +54,10 @@ def encode_savepoint(savepoint: SavepointMetadata) -> bytes:
 
 
 def decode_savepoint(content: bytes) -> SavepointMetadata:
-    return records.decode_record(content, _savepoint)
+    return records.decode_record(content, _savepoint, _SAVEPOINT)
 
 
 def _savepoint(value: Record) -> SavepointMetadata:
     files = {partition: tuple(saved["savepointDataFile"]) for partition, saved in value["partitionMetadata"].items()}
+    require_inside(files, (name for names in files.values() for name in names))
     return SavepointMetadata(files, value["savepointedBy"], value["comments"], value["savepointedAt"])

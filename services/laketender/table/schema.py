@@ -36,5 +36,6 @@ def _in_a_base_file(timeline: Timeline) -> str | None:
         for stat in timeline.commit_metadata(instant).stats:
             if stat.path.endswith(".parquet"):
                 with timeline.storage.reading(stat.path) as file:
-                    return read_footer(file).key_values.get(b"parquet.avro.schema", b"").decode() or None
+                    text = read_footer(file).key_values.get(b"parquet.avro.schema", b"")
+                return text.decode(errors="replace") or None
     return None

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from laketender.errors import DamagedError
+from laketender.errors import DamagedError, RefusedError
+from laketender.formats.limits import MAX_TIMELINE_FILE_BYTES, require_within
 from laketender.storage.store import FileInfo, MissingFileError, Storage
 from laketender.table.clustering_plan import ClusteringPlan, decode_clustering_plan, is_clustering_plan
 from laketender.table.commit_metadata import CommitMetadata, decode_commit
@@ -85,12 +86,16 @@ class Timeline:
             if file is None:
                 raise DamagedError("it is missing")
             if (file, decode) not in self.decoded:
+                require_within(file.size, MAX_TIMELINE_FILE_BYTES, "It")
                 self.decoded[file, decode] = decode(self._content(instant, state) if file.size else b"")
         except DamagedError as error:
             raise DamagedError(
                 f"The {state.name.lower()} file of {instant} cannot be read: {error}. "
                 "If Hudi is writing it just now, run again; otherwise see `laketender recover`."
             ) from error
+        except RefusedError as error:
+            message = f"The {state.name.lower()} file of {instant} is refused. {error}"
+            raise RefusedError(message, error.blocker) from error
         content: T = self.decoded[file, decode]
         return content
 

@@ -48,7 +48,13 @@ def arrow_field(name: str, schema: Schema) -> pa.Field:
 
 def arrow_type(schema: Schema) -> pa.DataType:
     """Enums and UUIDs are strings. A union of several types is a struct in which one child of each row is set."""
-    schema = schema.non_null
+    # Kept on the schema, as a cached property would be: every level of a deep type asks for all that lies below it.
+    if "arrow_type" not in (kept := vars(schema)):
+        kept["arrow_type"] = _arrow_type(schema.non_null)
+    return kept["arrow_type"]
+
+
+def _arrow_type(schema: Schema) -> pa.DataType:
     if schema.is_decimal:
         return (pa.decimal128 if schema.precision <= 38 else pa.decimal256)(schema.precision, schema.scale)
     match schema.kind:

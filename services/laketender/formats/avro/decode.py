@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from laketender.errors import DamagedError
+from laketender.formats import limits
 from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.program import Program, item, leaf
 from laketender.formats.avro.schema import Schema
@@ -15,11 +16,8 @@ from laketender.formats.native import opcodes as op
 from laketender.formats.native.loader import run
 
 _SAMPLE = 512
-_MAX_BYTES = 2**31 - 2**17
 _MOST_GROWTH = 32
 """No byte of input becomes more bytes of a stream than this."""
-_FREE_ITEMS = 2**16
-"""Array items beyond one for each byte of input. Only nulls and empty records take no bytes."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +36,9 @@ class _Plan:
     """For each stream, whether its bytes are wanted. One with no capacity is only counted."""
     first_cursors: np.ndarray
     columns: dict[str, _Node]
+    row_width: int
+    item_widths: np.ndarray
+    """For each stream whose cursor counts wanted items, the width of one."""
 
 
 def decode_records(
@@ -66,6 +67,7 @@ def _plan(record: Schema, wanted: frozenset[str] | None) -> _Plan:
     program = Program()
     kept: list[bool] = []
     first_cursors: list[int] = []
+    item_widths: list[int] = []
 
     def add(schema: Schema, then: int, keep: bool) -> tuple[int, _Node]:
         stream, children = len(kept), list[_Node]()
@@ -73,10 +75,12 @@ def _plan(record: Schema, wanted: frozenset[str] | None) -> _Plan:
         has_offsets = is_collection or leaf(schema)[0] == op.BYTES
         kept.extend([keep, keep and has_offsets and not is_collection])
         first_cursors.extend([4 * has_offsets, 0])
+        item_widths.extend([0, item(schema).width if keep and is_collection else 0])
         if schema.kind == "record":
             for each in reversed(schema.fields):
                 then, child = add(each.schema, then, keep)
-                children.insert(0, child)
+                children.append(child)
+            children.reverse()
         elif schema.kind == "union":
             branches = [add(each, then, keep) for each in schema.branches]
             then, children = program.add_union(stream, [row for row, _ in branches]), [node for _, node in branches]
@@ -85,7 +89,8 @@ def _plan(record: Schema, wanted: frozenset[str] | None) -> _Plan:
             body, child = add(item(schema), then, keep)
             program.link(then, body)
             children = [child]
-        elif schema.kind != "null":
+        # A type of no bytes gets no row, so that the input's size bounds the kernel's steps.
+        elif schema.kind != "null" and leaf(schema) != (op.FIXED, 0):
             code, argument = leaf(schema)
             then = program.add(code, then, stream, argument)
         return then, _Node(schema, arrow_type(schema), stream, tuple(children))
@@ -101,12 +106,14 @@ def _plan(record: Schema, wanted: frozenset[str] | None) -> _Plan:
         if keep:
             columns[each.name] = node
     ordered = dict(reversed(columns.items()))
-    return _Plan(program.array(), start, np.array(kept, bool), np.array(first_cursors, np.int64), ordered)
+    row_width = sum(node.schema.width for node in columns.values())
+    cursors, widths = np.array(first_cursors, np.int64), np.array(item_widths, np.float64)
+    return _Plan(program.array(), start, np.array(kept, bool), cursors, ordered, row_width, widths)
 
 
 def _decode(plan: _Plan, data: pa.Buffer, offsets: np.ndarray | int, count: int) -> pa.Table:
-    if data.size > _MAX_BYTES:
-        raise DamagedError(f"{data.size} bytes of Avro records are more than one block can hold.")
+    limits.require_within(data.size, limits.MAX_AVRO_BLOCK_BYTES, "A block of Avro records")
+    most = min(limits.FREE_DECODED_BYTES + limits.MAX_GROWTH * data.size, limits.MAX_DECODED_BYTES)
 
     def fill(capacities: np.ndarray, records: int) -> tuple[list[pa.Buffer | None], np.ndarray]:
         buffers = [pa.allocate_buffer(size) if size else None for size in capacities.tolist()]
@@ -115,12 +122,14 @@ def _decode(plan: _Plan, data: pa.Buffer, offsets: np.ndarray | int, count: int)
                 np.frombuffer(buffer, np.int32, 1)[0] = 0
         addresses = np.array([buffer.address if buffer else 0 for buffer in buffers], np.int64)
         streams = np.stack([addresses, capacities, plan.first_cursors], axis=1)
-        budget = data.size + _FREE_ITEMS
+        budget = data.size + limits.MAX_EMPTY_ITEMS
         good = run("avro_decode", plan.program, plan.start, streams, data.address, data.size, offsets, records, budget)
         if 0 <= good < records:
             raise DamagedError(f"Avro record {good + 1} of {count} does not match its schema.")
         if good < 0 and records == count:
             raise DamagedError(f"Bytes are left over after {count} Avro records.")
+        decoded = records * plan.row_width + float((streams[:, 2] * plan.item_widths).sum())
+        limits.require_within(decoded, most, f"Decoding {data.size:,} bytes of Avro records")
         return buffers, streams[:, 2] * plan.kept
 
     # A sample sizes the streams. Where it falls short, the failed pass has counted what is needed.
@@ -137,7 +146,7 @@ def _decode(plan: _Plan, data: pa.Buffer, offsets: np.ndarray | int, count: int)
     ]
     try:
         arrays = [_array(node, count, streams) for node in plan.columns.values()]
-    except (pa.ArrowInvalid, pa.ArrowIndexError) as error:
+    except (pa.ArrowInvalid, pa.ArrowIndexError, pa.ArrowCapacityError) as error:
         raise DamagedError(f"An Avro record holds a value that its type does not allow: {error}") from error
     if not arrays:
         return pa.table({"": pa.nulls(count)}).select([])

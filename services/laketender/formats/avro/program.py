@@ -6,6 +6,7 @@ import numpy as np
 
 from laketender.errors import RefusedError
 from laketender.formats.avro.schema import Field, Schema
+from laketender.formats.limits import MAX_UNION_BRANCHES
 from laketender.formats.native import opcodes as op
 
 _LEAVES = {
@@ -29,8 +30,8 @@ class Program:
         return len(self.rows) - 1
 
     def add_union(self, stream: int, starts: list[int]) -> int:
-        if len(starts) > op.MAX_BRANCHES:
-            raise RefusedError(f"An Avro union has over {op.MAX_BRANCHES} branches.", "wide union")
+        if len(starts) > MAX_UNION_BRANCHES:
+            raise RefusedError(f"An Avro union has over {MAX_UNION_BRANCHES} branches.", "wide union")
         row = self.add(op.UNION, 0, stream, len(starts))
         for start in starts:
             self.add(op.END, start)

@@ -7,11 +7,9 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from laketender.errors import DamagedError, RefusedError
+from laketender.formats.limits import MAX_FIXED_BYTES, MAX_SCHEMA_LEVELS, MAX_SCHEMA_TYPES
 
 PRIMITIVES = ("null", "boolean", "int", "long", "float", "double", "bytes", "string")
-MAX_DEPTH = 100
-MAX_NODES = 200_000
-"""References let a short text stand for a huge tree, so the tree's size has a limit of its own."""
 
 _STRUCTURE = {"type", "name", "namespace", "fields", "items", "values", "symbols", "size"}
 
@@ -53,7 +51,9 @@ class Schema:
     @cached_property
     def text(self) -> str:
         """The JSON that it was parsed from, or else JSON laid out as Java writes it."""
-        return self.source or json.dumps(_to_json(self, "", set()), separators=(",", ":"), ensure_ascii=False)
+        text = self.source or json.dumps(_to_json(self, "", set()), separators=(",", ":"), ensure_ascii=False)
+        # JSON can spell half a surrogate pair, which UTF-8 cannot.
+        return text.encode(errors="backslashreplace").decode()
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -66,6 +66,13 @@ class Schema:
     @cached_property
     def depth(self) -> int:
         return 1 + max((child.depth for child in self._children()), default=0)
+
+    @cached_property
+    def width(self) -> int:
+        """The most bytes that a value, or a null in its place, takes in Arrow, apart from its text and its items."""
+        if self.kind in ("record", "union"):
+            return 1 + sum(child.width for child in self._children())
+        return 32 if self.is_decimal else 8 + self.size + 4 * max(map(len, self.symbols), default=0)
 
     @property
     def short_name(self) -> str:
@@ -94,7 +101,7 @@ class Schema:
         """Avro ignores a logical type that is not valid."""
         precision, scale = self.properties.get("precision"), self.properties.get("scale", 0)
         valid = type(precision) is int and type(scale) is int and 0 <= scale <= precision and 0 < precision <= 76
-        return self.logical == "decimal" and self.kind in ("bytes", "fixed") and valid
+        return self.logical == "decimal" and (self.kind == "bytes" or self.size > 0) and valid
 
     @property
     def nullable(self) -> bool:
@@ -147,7 +154,7 @@ def parse_schema(text: str) -> Schema:
     try:
         schema = replace(_parse(json.loads(text), "", {}))
     except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise DamagedError(f"An Avro schema is not valid ({error!r}): {text[:200]}") from error
+        raise DamagedError(f"An Avro schema is not valid ({error!r:.300}): {text[:200]!r}") from error
     object.__setattr__(schema, "source", text)
     return schema
 
@@ -169,13 +176,15 @@ def _parse(node: Any, namespace: str, named: dict[str, Schema | None]) -> Schema
         schema = Schema(kind, properties=_properties(node))
     else:
         schema = _parse(kind, namespace, named)
-    if schema.nodes > MAX_NODES or schema.depth > MAX_DEPTH:
-        raise ValueError(f"it has over {MAX_NODES} types or over {MAX_DEPTH} levels")
+    if schema.nodes > MAX_SCHEMA_TYPES or schema.depth > MAX_SCHEMA_LEVELS:
+        raise ValueError(f"it has over {MAX_SCHEMA_TYPES} types or over {MAX_SCHEMA_LEVELS} levels")
     return schema
 
 
 def _parse_named(node: Mapping[str, Any], namespace: str, named: dict[str, Schema | None]) -> Schema:
     name = _full_name(_name(node["name"]), node.get("namespace", namespace) or "")
+    if name in named and named[name] is None:
+        raise ValueError(f"{name} is defined again inside itself")
     named[name] = None
     schema = Schema(node["type"], name, properties=_properties(node))
     if schema.kind == "record":
@@ -185,7 +194,7 @@ def _parse_named(node: Mapping[str, Any], namespace: str, named: dict[str, Schem
         _check_distinct(list(schema.names))
     elif schema.kind == "enum":
         schema = replace(schema, symbols=tuple(map(_name, node["symbols"])))
-    elif type(node["size"]) is int and 0 <= node["size"] < 2**24:
+    elif type(node["size"]) is int and 0 <= node["size"] <= MAX_FIXED_BYTES:
         schema = replace(schema, size=node["size"])
     else:
         raise ValueError(f"{name} has the size {node['size']}")
@@ -217,7 +226,17 @@ def _check_distinct(names: list[str]) -> None:
 
 
 def _properties(node: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in node.items() if key not in _STRUCTURE}
+    properties = {key: value for key, value in node.items() if key not in _STRUCTURE}
+    _check_shallow(properties, MAX_SCHEMA_LEVELS)
+    return properties
+
+
+def _check_shallow(value: dict[str, Any] | list[Any], levels: int) -> None:
+    if not levels:
+        raise ValueError(f"a default or a property has over {MAX_SCHEMA_LEVELS} levels")
+    for each in value.values() if isinstance(value, dict) else value:
+        if isinstance(each, dict | list):
+            _check_shallow(each, levels - 1)
 
 
 def _to_json(schema: Schema, namespace: str, seen: set[str]) -> Any:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from isal import isal_zlib
 
 from laketender.errors import DamagedError
+from laketender.formats.limits import MAX_HFILE_BLOCK_BYTES, MAX_HFILE_INFO_BYTES, require_within
 
 DATA, META, ROOT_INDEX, FILE_INFO = b"DATABLK*", b"METABLKc", b"IDXROOT2", b"FILEINF2"
 LEAF_INDEX, INTERMEDIATE_INDEX = b"IDXLEAF2", b"IDXINTE2"
@@ -51,6 +52,7 @@ def unpack_block(data: memoryview, magic: bytes, codec: int) -> tuple[Bytes, int
         raise DamagedError(f"a block starts with {found!r} instead of {magic!r}")
     if raw_size < 0 or not _HEADER.size <= body_end <= _HEADER.size + after_header <= len(data):
         raise DamagedError("a block's sizes do not fit its place")
+    require_within(raw_size, MAX_HFILE_INFO_BYTES if magic == FILE_INFO else MAX_HFILE_BLOCK_BYTES, "An HFile's block")
     raw: Bytes = data[_HEADER.size : body_end]
     if codec == GZIP:
         inflater = isal_zlib.decompressobj(_GZIP_FRAMING)
@@ -83,8 +85,8 @@ def pack_root_index(entries: list[Entry]) -> bytes:
     )
 
 
-def unpack_root_index(raw: Bytes, count: int) -> list[Entry]:
-    entries, at = [], 0
+def unpack_root_index(raw: Bytes, count: int) -> Iterator[Entry]:
+    at = 0
     for _ in range(count):
         if at + _PLACE.size >= len(raw):
             raise DamagedError("an index holds fewer entries than the trailer says")
@@ -93,25 +95,22 @@ def unpack_root_index(raw: Bytes, count: int) -> list[Entry]:
         if length > 127:
             width = max(144 - length, 0)
             length, at = int.from_bytes(raw[at : at + width]), at + width
-        entries.append(Entry(offset, size, bytes(raw[at : at + length])))
+        yield Entry(offset, size, bytes(raw[at : at + length]))
         at += length
-    return entries
 
 
-def unpack_child_index(raw: Bytes) -> list[Entry]:
+def unpack_child_index(raw: Bytes) -> Iterator[Entry]:
     """A leaf or intermediate block of the indexes with several levels that HBase writes."""
     count = int.from_bytes(raw[:4])
     first = 4 * (count + 2)
     if first + count * _PLACE.size > len(raw):
         raise DamagedError("an index block is cut short")
-    bounds = [first + bound for bound in struct.unpack_from(f">{count + 1}I", raw, 4)]
-    entries = []
+    bounds = (first + bound for (bound,) in struct.iter_unpack(">I", memoryview(raw)[4:first]))
     for start, end in itertools.pairwise(bounds):
         if not start + _PLACE.size <= end <= len(raw):
             raise DamagedError("an index block's entries overlap")
         offset, size = _PLACE.unpack_from(raw, start)
-        entries.append(Entry(offset, size, bytes(raw[start + _PLACE.size : end])))
-    return entries
+        yield Entry(offset, size, bytes(raw[start + _PLACE.size : end]))
 
 
 def _hadoop_vint(value: int) -> bytes:

@@ -11,6 +11,7 @@ from laketender.errors import DamagedError, RefusedError
 from laketender.formats.hfile import blocks
 from laketender.formats.hfile.blocks import Bytes, Entry
 from laketender.formats.hfile.cells import Cells, ascending, binary, concat, packed_cells_of, ranks, unpack_cells
+from laketender.formats.limits import MAX_HFILE_LEVELS
 
 ReadRange = Callable[[int, int], Bytes]
 """Given a start and an end, the bytes between them."""
@@ -18,7 +19,6 @@ ReadRange = Callable[[int, int], Bytes]
 BATCH_BYTES = 4 << 20
 _TAIL_BYTES = 64 << 10
 _GAP_WORTH_READING = 256 << 10
-_MAX_LEVELS = 16
 
 
 class HFile:
@@ -44,7 +44,8 @@ class HFile:
                 blocks.unpack_root_index(sections[0], trailer.get(5, 0)), trailer.get(8, 1)
             )
             self._first_keys = [blocks.row_of(entry.key) for entry in self._blocks]
-            self._meta = {entry.key: entry for entry in blocks.unpack_root_index(sections[1], trailer.get(6, 0))}
+            meta = _apart(blocks.unpack_root_index(sections[1], trailer.get(6, 0)), size)
+            self._meta = {entry.key: entry for entry in meta}
             self.info = _file_info(sections[2])
 
     @classmethod
@@ -120,15 +121,17 @@ class HFile:
             )
         return {number: value for number, value in fields.items() if isinstance(value, int)}
 
-    def _data_blocks(self, entries: list[Entry], levels: int) -> list[Entry]:
-        if levels > _MAX_LEVELS:
+    def _data_blocks(self, entries: Iterable[Entry], levels: int) -> list[Entry]:
+        if levels > MAX_HFILE_LEVELS:
             raise DamagedError(f"its index claims {levels} levels")
         for level in range(levels, 1, -1):
             magic = blocks.LEAF_INDEX if level == 2 else blocks.INTERMEDIATE_INDEX
-            entries = [
-                child for entry in _apart(entries) for child in blocks.unpack_child_index(self._block(entry, magic))
-            ]
-        return _apart(entries)
+            entries = self._children(_apart(entries, self._size), magic)
+        return _apart(entries, self._size)
+
+    def _children(self, parents: list[Entry], magic: bytes) -> Iterator[Entry]:
+        for parent in parents:
+            yield from blocks.unpack_child_index(self._block(parent, magic))
 
     def _block(self, entry: Entry, magic: bytes) -> Bytes:
         return blocks.unpack_block(self._read(entry.offset, entry.offset + entry.size), magic, self._codec)[0]
@@ -148,14 +151,15 @@ class HFile:
             raise DamagedError(f"{self._name} is damaged: {error}") from error
 
 
-def _apart(entries: list[Entry]) -> list[Entry]:
+def _apart(entries: Iterable[Entry], file_size: int) -> list[Entry]:
     """Blocks that follow each other cannot be read twice, which bounds the work by the file's size."""
-    end = 0
+    end, checked = 0, []
     for entry in entries:
-        if entry.offset < end or entry.size <= 0:
-            raise DamagedError("its index lists blocks that overlap")
+        if entry.offset < end or not 0 < entry.size <= file_size - entry.offset:
+            raise DamagedError("its index lists blocks that overlap, or lie outside it")
         end = entry.offset + entry.size
-    return entries
+        checked.append(entry)
+    return checked
 
 
 def _runs(entries: list[Entry], most_bytes: int) -> Iterator[list[Entry]]:

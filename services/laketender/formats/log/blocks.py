@@ -17,6 +17,7 @@ from pyroaring import BitMap64
 
 from laketender.errors import DamagedError
 from laketender.formats.avro.schema import Schema, parse_schema
+from laketender.formats.limits import MAX_POSITIONS_PER_BYTE
 
 MAGIC = b"#HUDI#"
 _FORMAT_VERSION = 1
@@ -65,6 +66,7 @@ class Block:
 
     def content(self, start: int = 0, most: int = 2**63) -> pa.Buffer:
         """Read on each call, so a file must still be open. From a buffer nothing is copied."""
+        start = min(start, self.content_length)
         return pa.py_buffer(_read(self.source, self.content_offset + start, min(most, self.content_length - start)))
 
     @property
@@ -106,8 +108,7 @@ class Block:
             return None
         try:
             bitmap = BitMap64.deserialize(base64.b64decode(self.header[Header.POSITIONS], validate=True))
-            # Runs let a few bytes stand for billions of positions. Compressed records are rarely under a bit each.
-            if len(bitmap) > 64 * self.content_length or (bitmap and bitmap.max() >= 2**63):
+            if len(bitmap) > MAX_POSITIONS_PER_BYTE * self.content_length or (bitmap and bitmap.max() >= 2**63):
                 raise ValueError("there are more positions than records")
         except (ValueError, IndexError) as error:
             raise DamagedError(f"The log block at byte {self.offset} has damaged positions: {error}.") from error

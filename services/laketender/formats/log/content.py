@@ -10,6 +10,7 @@ from laketender.errors import DamagedError
 from laketender.formats.avro.decode import decode_framed
 from laketender.formats.avro.encode import encode_framed
 from laketender.formats.avro.schema import Schema
+from laketender.formats.limits import MAX_AVRO_BLOCK_BYTES, require_within
 from laketender.formats.log.blocks import Block
 from laketender.formats.native.loader import run
 
@@ -20,6 +21,7 @@ _HEAD = struct.Struct(">ii")
 def read_records(block: Block, columns: Collection[str] | None = None) -> pa.Table:
     """The rows, in the block's own schema. Of `columns`, those that it has come back."""
     count = record_count(block)
+    require_decodable(block.content_length, block)
     return decode_framed(block.schema, block.content(_HEAD.size), count, columns)
 
 
@@ -28,6 +30,7 @@ def read_pieces(block: Block, most_bytes: int, columns: Collection[str] | None =
     start, left, used = _HEAD.size, record_count(block), np.zeros(1, np.int64)
     while start < block.content_length:
         first = 4 + int.from_bytes(block.content(start, 4))
+        require_decodable(min(first, block.content_length), block)
         data = block.content(start, max(first, most_bytes))
         count = run("frames", data.address, data.size, used)
         if not 0 < count <= left:
@@ -44,6 +47,11 @@ def record_count(block: Block) -> int:
     if not 1 <= version <= _VERSION:
         raise DamagedError(f"The log block at byte {block.offset} does not hold Avro records of a known version.")
     return int(count)
+
+
+def require_decodable(size: int, block: Block) -> None:
+    """Before that many of the block's bytes are read."""
+    require_within(size, MAX_AVRO_BLOCK_BYTES, f"The log block at byte {block.offset}")
 
 
 def records_content(schema: Schema, rows: pa.Table) -> bytes:

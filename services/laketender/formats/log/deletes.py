@@ -11,6 +11,7 @@ from laketender.formats.avro.decode import decode_records
 from laketender.formats.avro.encode import encode_records, whole
 from laketender.formats.avro.schema import NULL, Field, Schema, nullable
 from laketender.formats.log.blocks import Block
+from laketender.formats.log.content import require_decodable
 
 _VERSION = 3
 _HEAD = struct.Struct(">ii")
@@ -43,6 +44,7 @@ def read_deletes(block: Block) -> pa.Table:
     An ordering is null, or a struct with one child set, among boolean, int, long, float, double, bytes, string, date,
     decimal, time, timestamp and array. An array is a list of such structs, in which local_date stands for array.
     """
+    require_decodable(block.content_length, block)
     content = block.content()
     version, size = _HEAD.unpack_from(content) if content.size >= _HEAD.size else (0, 0)
     if version in (1, 2):

@@ -25,5 +25,3 @@ CONSTANT = 10
 """Write the argument as a long."""
 REST = 11
 """End a record without reading the rest of it."""
-
-MAX_BRANCHES = 256

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from laketender.errors import DamagedError
+from laketender.formats.limits import MAX_FOOTER_BYTES, MAX_SCHEMA_LEVELS, require_within
 from laketender.formats.parquet import thrift
 from laketender.formats.parquet.thrift import BINARY, Struct
 
 MAGIC = b"PAR1"
 # Hudi's bloom filter makes most footers just under this, and one request is cheaper than two.
 _LIKELY_SIZE = 1 << 20
-_MAX_DEPTH = 100
 
 
 class FileField:
@@ -100,6 +100,7 @@ def read_footer(file: BinaryIO) -> Footer:
     length = int.from_bytes(tail[-8:-4], "little") + 8
     if tail[-4:] != MAGIC or length > size - len(MAGIC):
         raise DamagedError("the file does not end with a Parquet footer: it is cut short, encrypted or not Parquet")
+    require_within(length, MAX_FOOTER_BYTES, "A Parquet footer")
     if length > len(tail):
         tail = read_range(file, size - length, length - len(tail)) + tail
     footer = Footer(thrift.decode(tail, len(tail) - length)[0], size - length)
@@ -124,7 +125,7 @@ def _next(remaining: Iterator[Struct]) -> Struct:
 def _children(
     group: Struct, remaining: Iterator[Struct], path: tuple[bytes, ...], steps: tuple[Step, ...], in_wrapper: bool
 ) -> Iterator[Leaf]:
-    if len(path) > _MAX_DEPTH:
+    if len(path) > MAX_SCHEMA_LEVELS:
         raise DamagedError("a Parquet schema nests too deeply")
     is_list = group.count(ElementField.CONVERTED_TYPE, 0) == _CONVERTED_LIST
     for _ in range(group.count(ElementField.CHILDREN)):

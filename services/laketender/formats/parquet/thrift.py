@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from laketender.errors import DamagedError
+from laketender.formats.limits import MAX_THRIFT_LEVELS, MAX_THRIFT_VALUES, require_within
 
 BOOL, _FALSE, BYTE, I16, I32, I64, DOUBLE, BINARY, LIST, SET, MAP, STRUCT, UUID = range(1, 14)
 _INTEGERS = (I16, I32, I64)
 _WIDTHS = {BYTE: 1, DOUBLE: 8, UUID: 16}
-_MAX_DEPTH = 32
 
 Field = tuple[int, Any]
 """A type and a value. A list's value is its items' type and the items; a map's is its two types and the pairs."""
@@ -75,11 +75,24 @@ def decode(data: bytes | memoryview, start: int = 0) -> tuple[Struct, int]:
 
 
 class _Reader:
-    """Every value takes at least a byte, so no count in the data can make more values than there are bytes."""
+    """Every value takes at least a byte, but a hundred in memory, so they are counted too."""
 
     def __init__(self, data: bytes | memoryview, at: int) -> None:
         self.data = data
         self.at = at
+        self.values = 0
+
+    def expect(self, count: int) -> range:
+        """Before the items of a list or a map are read."""
+        if count > len(self.data) - self.at:
+            raise IndexError
+        self.values += count
+        if self.values > MAX_THRIFT_VALUES:
+            self.refuse()
+        return range(count)
+
+    def refuse(self) -> None:
+        require_within(self.values, MAX_THRIFT_VALUES, "A Parquet footer or index", "values")
 
     def byte(self) -> int:
         self.at += 1
@@ -106,9 +119,18 @@ class _Reader:
         number = 0
         while head := self.byte():
             kind = head & 15
-            number = number + (head >> 4) if head >> 4 else self.value(I16, depth)
+            number = number + (head >> 4) if head >> 4 else self.field_number()
             fields[number] = (BOOL, kind == BOOL) if kind in (BOOL, _FALSE) else (kind, self.value(kind, depth + 1))
+        self.values += len(fields)
+        if self.values > MAX_THRIFT_VALUES:
+            self.refuse()
         return Struct(fields)
+
+    def field_number(self) -> int:
+        number: int = self.value(I16, 0)
+        if abs(number) >> 32:
+            raise DamagedError("a Thrift field's number is far out of range")
+        return number
 
     def value(self, kind: int, depth: int) -> Any:
         if kind in _INTEGERS:
@@ -116,18 +138,19 @@ class _Reader:
             return (zigzag >> 1) ^ -(zigzag & 1)
         if kind == BINARY:
             return self.take(self.varint())
-        if depth > _MAX_DEPTH:
+        if depth > MAX_THRIFT_LEVELS:
             raise DamagedError("Thrift data nests too deeply")
         if kind == STRUCT:
             return self.struct(depth)
         if kind in (LIST, SET):
             head = self.byte()
             size = self.varint() if head >> 4 == 15 else head >> 4
-            return head & 15, [self.value(head & 15, depth + 1) for _ in range(size)]
+            return head & 15, [self.value(head & 15, depth + 1) for _ in self.expect(size)]
         if kind == MAP:
             size = self.varint()
             keys, values = divmod(self.byte(), 16) if size else (0, 0)
-            return keys, values, [(self.value(keys, depth + 1), self.value(values, depth + 1)) for _ in range(size)]
+            pairs = [(self.value(keys, depth + 1), self.value(values, depth + 1)) for _ in self.expect(size)]
+            return keys, values, pairs
         if kind in (BOOL, _FALSE):
             return self.byte() == BOOL
         if kind in _WIDTHS:

@@ -67,7 +67,7 @@ class StorageLock:
         try:
             stored = json.loads(found[0])
             return _Lease(str(stored["owner"]), stored["validUntil"] / 1000, bool(stored["expired"]), found[1])
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise DamagedError(
                 f"{self._storage.absolute(PATH)} is not a lock. Stop the table's writers, then delete it."
             ) from error

@@ -1,0 +1,52 @@
+"""Coverage-guided fuzzing of one target: `python -m tests.fuzz.run TARGET FOLDER [CPU_SECONDS]`.
+
+FOLDER keeps the corpus between runs, and receives the input of a crash, a hang or too large an allocation. Once that
+is mended, copy it to `findings/TARGET-what-it-was`, where the tests replay it.
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["laketender", "javaproperties"]):
+    from tests.fuzz import bounds
+    from tests.fuzz.seeds import seeds
+    from tests.fuzz.targets import accepts
+
+    for module in ("avro_decode", "bloom_probe", "cell_filter", "cell_starts", "frames", "key_search"):
+        bounds.kernel(module)
+
+_WORDS = [
+    *(f'"{word}"' for word in ("null", "record", "array", "map", "enum", "fixed", "bytes", "long", "default", "size")),
+    *('"logicalType":"decimal","precision":9,', '"namespace":"n",', "null", "[]", "{}", "true", "1e999", "\\ud800"),
+]
+
+
+def main(target, folder, seconds="60"):
+    corpus = Path(folder, target)
+    corpus.mkdir(parents=True, exist_ok=True)
+    for number, seed in enumerate(seeds(target)):
+        (corpus / f"seed-{number}").write_bytes(seed)
+    words = Path(folder, f"{target}.words")
+    words.write_text("".join('"' + "".join(f"\\x{byte:02x}" for byte in word.encode()) + '"\n' for word in _WORDS))
+    # libFuzzer's own limit is in wall time, of which a busy machine gives little.
+    end, inputs, accepted = time.process_time() + float(seconds), 0, 0
+
+    def one(data):
+        nonlocal inputs, accepted
+        inputs, accepted = inputs + 1, accepted + accepts(target, data)
+        if time.process_time() > end:
+            print(f"{target}: {inputs} inputs, {accepted} accepted, no finding", flush=True)
+            os._exit(0)
+
+    limits = ["-max_len=4096", "-timeout=30", "-rss_limit_mb=1024"]
+    atheris.Setup([sys.argv[0], str(corpus), f"-dict={words}", f"-artifact_prefix={corpus}-", *limits], one)
+    with bounds.checked_kernels():
+        atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
