@@ -7,13 +7,15 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.command_line import COMMAND, configure, run
 from tests.support.reference import DOCS, PAGES
 from tests.support.tables import build
 
-NEVER = {"dagster", "pandas", "sqlalchemy", "s3fs", "laketender_orchestration"}
+NEVER = {"dagster", "pandas", "s3fs", "alembic", "duckdb", "jinja2", "pyspark", "laketender_orchestration"}
+ARROW, STATE = {"pyarrow", "numpy", "llvmlite"}, {"sqlalchemy"}
 LISTING_IMPORTS = """
 import atexit, sys
 atexit.register(lambda: print(*sys.modules))
@@ -22,22 +24,50 @@ main()
 """
 
 
+def slow(words, unused):
+    return pytest.param(words, unused, marks=pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
     ("words", "unused"),
     [
-        ("--help", {"pyarrow", "fsspec", "yaml"}),
-        pytest.param("status --config fleet.yaml", {"pyarrow", "numpy"}, marks=pytest.mark.slow),
-        ("compact t --lock none", {"rich", "yaml", "laketender.cleaning", "laketender.ingest"}),
+        ("--help", {*ARROW, *STATE, "yaml", "laketender.table"}),
+        ("compact t --lock none", {*STATE, "rich", "yaml", "laketender.cleaning", "laketender.ingest"}),
+        slow("status t", {*ARROW, *STATE, "yaml"}),
+        slow("status --config fleet.yaml", {*ARROW, *STATE}),
+        slow("status t --config paused.yaml", ARROW),
+        slow("metrics --config paused.yaml", ARROW),
+        slow("resume t --config paused.yaml", ARROW),
+        slow("timeline t", {*ARROW, *STATE, "yaml"}),
+        slow("clean t --lock none", {*STATE, "rich", "laketender.merge.merger", "laketender.compaction"}),
+        slow("archive t --lock none", {*STATE, "rich", "laketender.merge.merger", "laketender.compaction"}),
+        slow("lookup t k0", {*STATE, "laketender.transaction", "laketender.ingest"}),
+        slow("ingest t rows.parquet --lock none", {*STATE, "rich", "charset_normalizer", "laketender.query"}),
     ],
 )
 def test_a_command_imports_only_what_it_uses(here, words, unused):
     t = build(here / "t")
     t.insert([0])
     t.upsert([0])
-    (here / "fleet.yaml").write_text("tables: {t: t}")
+    pq.write_table(t.rows([1]), here / "rows.parquet")
+    for name in ("fleet", "paused"):
+        (here / f"{name}.yaml").write_text(f"tables: {{t: t}}\nstate: sqlite:///{name}.db")
+    if "paused" in words:
+        run("pause t --reason test --until 1h --config paused.yaml")
+    assert imports_of(words) & (NEVER | unused) == set()
+
+
+@pytest.mark.slow
+def test_an_ingests_transform_may_use_pandas(here):
+    pq.write_table(build(here / "t").rows([1]), here / "rows.parquet")
+    (here / "own.py").write_text("def same(rows):\n    return rows.to_pandas()\n")
+    assert "pandas" in imports_of("ingest t rows.parquet --lock none --transform=own.py:same")
+
+
+def imports_of(words):
     ended = subprocess.run([sys.executable, "-c", LISTING_IMPORTS, *words.split()], capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
-    assert set(ended.stdout.splitlines()[-1].split()) & (NEVER | unused) == set()
+    return set(ended.stdout.splitlines()[-1].split())
 
 
 @pytest.mark.slow

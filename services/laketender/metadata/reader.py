@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,8 @@ from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView, load_view
 
+T = TypeVar("T")
+R = TypeVar("R")
 CREATION = "0" * 14
 """How the times of the commits that create an index begin, on a table with no commit yet."""
 _LOG_BYTES_HELD = 32 * MB
@@ -125,9 +128,9 @@ class IndexReader:
         most_bytes = _LOG_BYTES_HELD // max(len(logs), _LOG_BYTES_HELD // MB)
         # Both are worked out once here, rather than by each thread.
         schema, _ = self.schema, self._data_times
-        with ThreadPoolExecutor(self.metadata.storage.requests_at_once) as pool:
-            logged = pool.map(lambda log: logged_runs(self.timeline, log, schema, self.counts, most_bytes), logs)
-            return not_voided([one for runs in logged for one in runs])
+        at_once = self.metadata.storage.requests_at_once
+        logged = _mapped(lambda log: logged_runs(self.timeline, log, schema, self.counts, most_bytes), logs, at_once)
+        return not_voided([one for runs in logged for one in runs])
 
     def scan(self, index: str) -> Iterator[Cells]:
         """Every live cell, shard by shard."""
@@ -150,8 +153,8 @@ class IndexReader:
         return [(group.current, keys.filter(numbers == number)) for number, group in found.items() if group]
 
     def _ask(self, asked: Sequence[tuple[FileSlice, pa.Array]], question: Callable[[Shard, pa.Array], Cells]) -> Cells:
-        with ThreadPoolExecutor(min(pa.cpu_count(), _SHARDS_AT_ONCE)) as pool:
-            return concat(list(pool.map(lambda each: question(self.open(each[0]), each[1]), asked)))
+        at_once = min(pa.cpu_count(), _SHARDS_AT_ONCE)
+        return concat(_mapped(lambda each: question(self.open(each[0]), each[1]), asked, at_once))
 
     @cached_property
     def _later_data_timeline(self) -> Timeline:
@@ -160,3 +163,11 @@ class IndexReader:
     @cached_property
     def _data_times(self) -> dict[str, bool]:
         return {one.time: one.is_completed for one in self.data_timeline if one.action is not Action.SAVEPOINT}
+
+
+def _mapped(function: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
+    """A new thread takes fresh memory from the system, which costs more than a small read."""
+    if min(at_once, len(items)) < 2:
+        return list(map(function, items))
+    with ThreadPoolExecutor(at_once) as pool:
+        return list(pool.map(function, items))
