@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 
-import fsspec
 import pyarrow as pa
 
 from laketender.errors import BlockedError, NotATableError, UsageError
@@ -38,7 +38,7 @@ def open_source(policy: IngestPolicy, table: Storage, settings: TableSettings, c
     if location.startswith("kafka://"):
         return KafkaSource.at(location, policy)
     scheme = location.partition("://")[0].partition("+")[0] if "://" in location else ""
-    if scheme and scheme not in fsspec.available_protocols():
+    if scheme and scheme not in import_module("fsspec").available_protocols():
         raise UsageError(f"{scheme} is no store of files. To read a database, give the SELECT with `query` or --query.")
     options = settings.storage_options if table.uri.startswith(f"{scheme}://") else None
     storage = Storage.at(location, options)

@@ -8,22 +8,34 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
-
-from fsspec.implementations.local import LocalFileSystem
+from stat import S_ISDIR
+from typing import IO, Any, BinaryIO
 
 _OPEN_FILES = "/proc/self/fd"
 
 
-class LocalDisk(LocalFileSystem):  # type: ignore[misc]
+class LocalDisk:
+    """It answers to fsspec's names, but importing fsspec would be a tenth of a short command."""
+
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[dict[str, Any]]:
         found = []
         with os.scandir(path) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):
-                    status, kind = entry.stat(), "directory" if entry.is_dir() else "file"
-                    found.append({"name": entry.path, "type": kind, "size": status.st_size, "mtime": status.st_mtime})
+                    found.append(_entry(entry.path, entry.stat()))
         return found
+
+    def info(self, path: str) -> dict[str, Any]:
+        return _entry(path, os.stat(path))
+
+    def open(self, path: str, mode: str = "rb") -> IO[Any]:
+        return open(path, mode)
+
+    def makedirs(self, path: str, exist_ok: bool = False) -> None:
+        os.makedirs(path, exist_ok=exist_ok)
+
+    def rmdir(self, path: str) -> None:
+        os.rmdir(path)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **options: Any) -> bytes:
         """Python takes memory for the size asked for, so a range is first cut to the file."""
@@ -66,6 +78,11 @@ class LocalDisk(LocalFileSystem):  # type: ignore[misc]
                 return False
             os.utime(file.fileno())
             return True
+
+
+def _entry(path: str, status: os.stat_result) -> dict[str, Any]:
+    kind = "directory" if S_ISDIR(status.st_mode) else "file"
+    return {"name": path, "type": kind, "size": status.st_size, "mtime": status.st_mtime}
 
 
 @contextmanager

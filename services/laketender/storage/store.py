@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 
 from laketender.errors import StorageError, UsageError
 from laketender.storage.local import LocalDisk
-from laketender.storage.other import OtherStore
 from laketender.storage.paths import below, leaves_folder, outside
 from laketender.storage.usage import Usage
 
@@ -43,7 +42,7 @@ class FileInfo:
 
 def join(*parts: str) -> str:
     """Join path parts, of which the root partition is the empty one."""
-    return "/".join(part for part in parts if part)
+    return "/".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Storage:
         if scheme.lower() in S3_SCHEMES:
             # s3fs takes most of a second to import.
             return cls(import_module("laketender.storage.s3").S3(options or {}), rest, uri)
-        filesystem = OtherStore(uri, options or {})
+        filesystem = import_module("laketender.storage.other").OtherStore(uri, options or {})
         return cls(filesystem, filesystem.root, uri)
 
     @property

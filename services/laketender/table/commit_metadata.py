@@ -1,8 +1,8 @@
 """What a commit, delta commit or replace commit says it wrote."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 
 from laketender.errors import DamagedError
 from laketender.storage.paths import require_inside
@@ -11,6 +11,7 @@ from laketender.table.layout import Layout
 from laketender.table.records import FLAG, INT, LONG, TEXT, TEXT_MAP, TEXTS, Record, array_of, map_of, optional, record
 
 NO_PREVIOUS_COMMIT = "null"
+_MANY_STATS_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,8 @@ def encode_commit(commit: CommitMetadata, layout: Layout) -> bytes:
 
 def decode_commit(content: bytes) -> CommitMetadata:
     """Either encoding, since an upgraded table holds both. Hudi takes an empty file for a commit of nothing."""
+    if content.startswith(b"Obj") and len(content) > _MANY_STATS_BYTES:
+        return _large_commit(content)
     if content.startswith(b"Obj"):
         return records.decode_record(content, _commit, _REPLACE_COMMIT)
     try:
@@ -129,11 +132,22 @@ def decode_commit(content: bytes) -> CommitMetadata:
         raise DamagedError(f"it is not commit metadata ({error})") from error
 
 
-def _commit(value: Record) -> CommitMetadata:
+def _large_commit(content: bytes) -> CommitMetadata:
+    # It needs Arrow, whose import only a large file repays.
+    from laketender.table.long_lists import decode_listing
+
+    defaults = WriteStat("", "", "", 0)
+    wanted = {_STAT_FIELDS[each.name][0]: getattr(defaults, each.name) for each in fields(WriteStat)[1:]}
+    value, columns = decode_listing(content, _REPLACE_COMMIT, "partitionToWriteStats", wanted)
+    return _commit(value, map(WriteStat, *columns))
+
+
+def _commit(value: Record, stats: Iterable[WriteStat] | None = None) -> CommitMetadata:
     written, replaced = value.get("partitionToWriteStats", {}), value.get("partitionToReplaceFileIds")
+    stats = stats or (_stat(partition, stat) for partition, own in written.items() for stat in own)
     commit = CommitMetadata(
         operation=value.get("operationType", "UNKNOWN"),
-        stats=tuple(_stat(partition, stat) for partition, stats in written.items() for stat in stats),
+        stats=tuple(stats),
         extra=value.get("extraMetadata", {}),
         compacted=value.get("compacted", False),
         replaced=None if replaced is None else {partition: tuple(ids) for partition, ids in replaced.items()},
