@@ -10,6 +10,7 @@ from laketender.compaction.scheduling import refuse_unless_safe
 from laketender.errors import CommitFailedError, UsageError
 from laketender.outcome import Done, NothingDue, Outcome, outcome_of
 from laketender.settings import Run
+from laketender.spark_engine.options import has_orc
 from laketender.spark_engine.ownership import owning, require_free
 from laketender.spark_engine.session import Hudi, java_pattern, on_spark, refusal, without_effect
 from laketender.table.files import FileSlice
@@ -32,6 +33,7 @@ def _schedule(hudi: Hudi, policy: CompactionPolicy, run: Run) -> Outcome:
     drafts = plan_compaction(view, policy, run)
     if isinstance(drafts, NothingDue):
         return drafts
+    _refuse_orc(table)
     refuse_unless_safe(table, view.timeline)
     slices = [view.groups[operation.group].current for draft in drafts for operation in draft.operations]
     options = _planning_options(table, policy, run, {one.partition for one in slices})
@@ -82,6 +84,13 @@ def _compact(hudi: Hudi, policy: CompactionPolicy, run: Run) -> Outcome:
 schedule, execute, compact = on_spark(_schedule), on_spark(_execute), on_spark(_compact)
 
 
+def _refuse_orc(table: Table) -> None:
+    """Hudi would publish a plan, which cannot be withdrawn, and then fail at it."""
+    if has_orc(table) and not table.dialect.compacts_orc:
+        feature = f"the compaction of ORC files on Hudi {table.dialect.release}"
+        raise refusal(feature, "That release cannot do it on Spark. Rewrite the table as Parquet, or copy-on-write.")
+
+
 def _planning_options(table: Table, policy: CompactionPolicy, run: Run, partitions: set[str]) -> dict[str, str]:
     """Our triggers have fired already, so Hudi's is set to fire always. Within the budget it takes the largest logs."""
     strategies = ["LogFileSizeBasedCompactionStrategy"]
@@ -105,6 +114,7 @@ def _planning_options(table: Table, policy: CompactionPolicy, run: Run, partitio
 def _execute_plan(hudi: Hudi, plan: Instant, run: Run) -> Done:
     table = hudi.table
     timeline = table.timeline()
+    _refuse_orc(table)
     require_free(table, timeline, plan, run)
     refuse_beside_racing_write(timeline, plan)
     slices = _slices(timeline, plan)

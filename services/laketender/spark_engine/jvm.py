@@ -106,6 +106,8 @@ def _s3a(options: Mapping[str, object]) -> dict[str, str]:
         kind = "Temporary" if "session.token" in found else "Simple"
         provider = f"org.apache.hadoop.fs.s3a.{kind}AWSCredentialsProvider"
     found["aws.credentials.provider"] = provider
+    # Hudi 1.2 leaves connections open, and hangs once the usual pool is used up.
+    found["connection.maximum"] = "20000"
     if "endpoint" in found:
         found["path.style.access"] = "true"
     if encryption := options.get("server_side_encryption"):

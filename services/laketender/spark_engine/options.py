@@ -59,12 +59,18 @@ def table_options(table: Table, timeline: Timeline) -> dict[str, str]:
         **{key: value for key, value in stated.items() if value},
         **{key: value for key, value in writers.items() if key.startswith("hoodie.") and key not in _NOT_FOR_SERVICES},
         **({"hoodie.schema.on.read.enable": "true"} if evolves else {}),
+        # Hudi 1.0's newer reader takes every base file for Parquet.
+        **({"hoodie.file.group.reader.enabled": "false"} if has_orc(table) else {}),
         **_ONE_SERVICE_ONLY,
         "hoodie.write.table.version": str(table.layout.version),
         "hoodie.write.auto.upgrade": "false",
         **_indexes(table),
         **_concurrency(table),
     }
+
+
+def has_orc(table: Table) -> bool:
+    return table.properties.get("hoodie.table.base.file.format").upper() == "ORC"
 
 
 def spelt_both_ways(**settings: object) -> dict[str, str]:

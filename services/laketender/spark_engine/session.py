@@ -22,6 +22,7 @@ from laketender.spark_engine.settings import SparkSettings
 from laketender.storage.locks.protocol import Provider
 from laketender.table.properties import read_properties
 from laketender.table.table import Table
+from laketender.transaction.served import check_timeline_folder
 from laketender.transaction.transaction import refuse_during_restore
 
 
@@ -130,6 +131,7 @@ def on_spark(work: Callable[..., Outcome]) -> Callable[..., Outcome]:
         def checked() -> Outcome:
             if not (table.storage.is_local or table.storage.is_s3):
                 raise refusal("a store other than a disk or S3", "Keep running this table's services in Hudi.")
+            check_timeline_folder(table)
             check_built(table)
             return work(hudi, policy, run, *more)
 

@@ -7,12 +7,24 @@ from laketender.table.timeline import Timeline
 
 
 def check_served(table: Table, timeline: Timeline | None = None) -> None:
+    check_timeline_folder(table)
     if feature := _unserved_feature(table, timeline or table.timeline()):
         raise RefusedError(
             f"The table uses {feature}, which Laketender does not serve natively. Nothing was written. {USE_SPARK}",
             feature,
         )
     check_indexes(table)
+
+
+def check_timeline_folder(table: Table) -> None:
+    """No engine could tell what is due."""
+    path = table.properties.get("hoodie.timeline.path", "timeline")
+    if table.layout.records_completion and path != "timeline":
+        raise RefusedError(
+            f"The table keeps its timeline in the folder {path}, where Laketender does not look. Nothing was written. "
+            "Keep running this table's services in Hudi.",
+            f"a timeline in the folder {path}",
+        )
 
 
 def _unserved_feature(table: Table, timeline: Timeline) -> str | None:
@@ -25,8 +37,6 @@ def _unserved_feature(table: Table, timeline: Timeline) -> str | None:
         return "bootstrap base files"
     if (table_format := properties.get("hoodie.table.format", "native")).lower() != "native":
         return f"the table format {table_format}"
-    if table.layout.records_completion and (path := properties.get("hoodie.timeline.path", "timeline")) != "timeline":
-        return f"a timeline in the folder {path}"
     if timeline.commits and "latest_schema" in timeline.commit_metadata(timeline.commits[-1]).extra:
         return "schema-on-read"
     return None

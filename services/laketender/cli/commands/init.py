@@ -62,10 +62,13 @@ def init(
         print_rows(map(_row, search.tables), ("Table", "Type", "Version", "Path"))
         say(f"\nWrote {file} with {units.counted(len(paths), 'table')}. Next:")
         say("  laketender status                 their health")
-        say("  laketender writer-config TABLE    what the writer must set before Laketender runs beside it")
+        say("  laketender doctor TABLE           what is wrong with one, and why")
+        if lock not in (None, Provider.NONE):
+            say("  laketender writer-config TABLE    what the writer must set before Laketender runs beside it")
         say("  laketender up                     the Dagster UI and its sensors")
         if lock is None:
             say(f"The tables are only observed until you set `lock` in {file}.")
+            say("Beside a live writer, set `observe_only` with it, and then see `laketender writer-config TABLE`.")
 
 
 def _check(writer: str | None, timezone: str | None) -> None:

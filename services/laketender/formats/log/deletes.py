@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from laketender.errors import DamagedError, RefusedError
+from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.avro.decode import decode_records
 from laketender.formats.avro.encode import encode_records, whole
 from laketender.formats.avro.schema import NULL, Field, Schema, nullable
@@ -49,7 +49,7 @@ def read_deletes(block: Block) -> pa.Table:
     version, size = _HEAD.unpack_from(content) if content.size >= _HEAD.size else (0, 0)
     if version in (1, 2):
         raise RefusedError(
-            "A delete block is in Java's Kryo format, from a release before 0.14. Compact the table once with Hudi.",
+            f"A delete block is in Java's Kryo format, from a release before 0.14. {USE_SPARK}",
             "Kryo delete block",
         )
     if version != _VERSION or size != content.size - _HEAD.size:
