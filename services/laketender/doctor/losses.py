@@ -21,22 +21,12 @@ _ONLY_OURS = "Do not let Hudi execute it. Laketender checks a plan against stora
 
 def examine_compacted_rows(patient: Patient) -> Iterator[Finding]:
     """Newest first, while the cleaner has left the base files to compare with."""
-    for compaction, stat, before in islice(_compacted(patient), FOOTERS_READ):
-        try:
-            with patient.table.storage.reading(before.path) as file:
-                rows = read_footer(file).rows
-        except MissingFileError:
-            continue
-        # Hudi's releases count deletes in different ways, but each delete is a log record.
-        if stat.rows < rows - max(stat.deletes, stat.log_records):
-            evidence = (
-                f"{str(compaction).capitalize()} wrote {counted(stat.rows, 'row')} to {stat.path}, from a base file of "
-                f"{rows:,} and {counted(stat.deletes, 'delete')}. The rest are still in {before.path}."
-            )
-            remedy = "Copy that file, and keep every cleaner from it until you have written its rows again:"
-            pause = ("pause", "cleaning", "--reason", f"{compaction} lost rows", "--until", "7d")
-            yield Finding("rows_lost", Severity.CRITICAL, evidence, remedy, pause)
-            return
+    losses = list(filter(None, (_loss(patient, *one) for one in islice(_compacted(patient), FOOTERS_READ))))
+    if losses:
+        more = f" Rows are missing from {counted(len(losses) - 1, 'more file')}." if losses[1:] else ""
+        remedy = "Copy the old base files, and keep every cleaner from them until you have written their rows again:"
+        pause = ("pause", "cleaning", "--reason", "a compaction lost rows", "--until", "7d")
+        yield Finding("rows_lost", Severity.CRITICAL, losses[0] + more, remedy, pause)
 
 
 def examine_twins(patient: Patient) -> Iterator[Finding]:
@@ -75,3 +65,18 @@ def _compacted(patient: Patient) -> Iterator[tuple[Instant, WriteStat, BaseFile]
             before = group.slice_before(compaction.time) if group else None
             if before and before.base and before.base.name.endswith(".parquet"):
                 yield compaction, stat, before.base
+
+
+def _loss(patient: Patient, compaction: Instant, stat: WriteStat, before: BaseFile) -> str | None:
+    try:
+        with patient.table.storage.reading(before.path) as file:
+            rows = read_footer(file).rows
+    except MissingFileError:
+        return None
+    # However a release counts its deletes, each is a log record.
+    if stat.rows >= rows - max(stat.deletes, stat.log_records):
+        return None
+    return (
+        f"{str(compaction).capitalize()} wrote {counted(stat.rows, 'row')} to {stat.path}, from a base file of "
+        f"{rows:,} and {counted(stat.deletes, 'delete')}. The rest are still in {before.path}."
+    )
