@@ -18,11 +18,16 @@ class LocalDisk:
     """It answers to fsspec's names, but importing fsspec would be a tenth of a short command."""
 
     def ls(self, path: str, detail: bool = True, **options: Any) -> list[dict[str, Any]]:
-        found = []
-        with os.scandir(path) as entries:
-            for entry in entries:
-                with suppress(FileNotFoundError):
-                    found.append(_entry(entry.path, entry.stat()))
+        # Through the open folder, the system need not walk the whole path again for each file.
+        found, folder = [], os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            for name in os.listdir(folder):
+                try:
+                    found.append(_entry(f"{path}/{name}", os.stat(name, dir_fd=folder)))
+                except FileNotFoundError:
+                    continue
+        finally:
+            os.close(folder)
         return found
 
     def info(self, path: str) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from operator import attrgetter
 from laketender.settings import MB
 from laketender.storage.store import FileInfo, join
 
-_BASE_NAME = re.compile(r"([^.].*)_(\d+-\d+-\d+)_(\d+)\.(parquet|hfile|orc|lance)")
-_LOG_NAME = re.compile(r"\.(.+)_(\d+)\.log\.(\d+)(?:_(\d+-\d+-\d+))?(\.cdc)?")
+# Few file ids hold an underscore, and trying those with none first spares the backtracking.
+_BASE_NAME = re.compile(r"([^.][^_]*+|[^.].*)_(\d+-\d+-\d+)_(\d+)\.(parquet|hfile|orc|lance)", re.ASCII)
+_LOG_NAME = re.compile(r"\.([^_]++|.+)_(\d+)\.log\.(\d+)(?:_(\d+-\d+-\d+))?(\.cdc)?", re.ASCII)
 _SIZE = attrgetter("size")
 
 GroupKey = tuple[str, str]
