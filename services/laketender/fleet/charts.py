@@ -10,8 +10,8 @@ from laketender.state.records import Sample
 WIDTH, HEIGHT = 300, 70
 RATIO_STEPS = (0.1, 0.5, 2, 10)
 CHARTED = {
-    "worst_ratio": "Worst log-to-base ratio",
-    "overall_ratio": "Overall log-to-base ratio",
+    "worst_ratio": "Worst ratio",
+    "overall_ratio": "Overall ratio",
     "log_files": "Log files",
     "small_files": "Small files",
     "pending_compactions": "Pending compactions",
@@ -19,7 +19,7 @@ CHARTED = {
     "oldest_uncompacted_age_seconds": "Age of the oldest log",
     "metadata_delta_commits": "Metadata table's lag",
     "active_instants": "Active instants",
-    "records_updated": "Records updated by recent writes",
+    "records_updated": "Recent updates",
     "commit_p50_seconds": "Commit latency, P50",
     "commit_p95_seconds": "Commit latency, P95",
     "commit_p99_seconds": "Commit latency, P99",
@@ -34,6 +34,8 @@ class Chart:
     highest: str
     points: str
     """For an SVG polyline whose axis starts at zero."""
+    area: str
+    """For the polygon between that line and the axis."""
 
 
 def charts(samples: Sequence[Sample]) -> list[Chart]:
@@ -60,6 +62,7 @@ def _chart(name: str, title: str, samples: Sequence[Sample]) -> Chart | None:
     if not (highest := max(peaks.values(), default=0)):
         return None
     points = " ".join(f"{x},{HEIGHT - value / highest * HEIGHT:.1f}" for x, value in peaks.items())
+    area = f"{min(peaks)},{HEIGHT} {points} {max(peaks)},{HEIGHT}"
     known = (one.figures.get(name) for one in reversed(samples))
     now = next(one for one in known if one is not None or name != "lookup_seconds")
-    return Chart(title, units.figure(name, now), units.figure(name, highest), points)
+    return Chart(title, units.figure(name, now), units.figure(name, highest), points, area)

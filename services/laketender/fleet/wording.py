@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from laketender.config.model import TableConfig
 from laketender.config.services import Service
-from laketender.fleet.ranking import strain
+from laketender.fleet.ranking import LIMITS, strain
 from laketender.fleet.standing import Standing
 from laketender.fleet.survey import Reading
 from laketender.health.model import RECENT_WRITES, Health
@@ -68,7 +68,8 @@ def census(readings: Sequence[Reading], standing: Standing) -> str:
 def concerns(table: str, health: Health, standing: Standing) -> list[str]:
     """What someone should look at."""
     figures = health.figures()
-    found = [f"{label(name)} is {figure(name, figures[name])}" for name, one in strain(figures).items() if one >= 1]
+    over = (name for name, one in strain(figures).items() if one >= 1)
+    found = [f"{label(name)} is {figure(name, figures[name])} (limit {figure(name, LIMITS[name])})" for name in over]
     runs = standing.latest_runs.get(table, ())
     found += [f"{label(run.service)} {run.outcome}" for run in runs if run.outcome in ("failed", "blocked")]
     pauses = standing.pauses.get(table, ())
