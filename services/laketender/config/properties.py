@@ -2,7 +2,6 @@
 
 import json
 import re
-from contextlib import suppress
 from pathlib import Path
 
 import javaproperties
@@ -17,18 +16,32 @@ _FLAG = r"""\s*--hoodie-conf\s+(["']?)(?P<key>[\w.-]+)=(?P<value>.*?)\1\s*\\?\s*
 def read_writer_properties(path: Path) -> dict[str, str]:
     """From a properties or .conf file, `--hoodie-conf` flags, JSON, or a quoted pair a line as in code and SQL."""
     text = read_text(path)
-    with suppress(ValueError):
-        if isinstance(pairs := json.loads(text), dict):
-            text = json.dumps(pairs, indent=0, ensure_ascii=False)
-    lines = [_as_property(line) for line in text.splitlines()]
-    try:
-        found = javaproperties.loads("\n".join(lines))
-    except ValueError:
-        raise UsageError(f"{path} has a broken \\u escape. Write a backslash as two.") from None
+    found = _from_json(text) or _from_lines(path, text)
     properties = {key: value.strip() for key, value in found.items() if re.fullmatch(r"[\w-]+\.[\w.-]+", key)}
     if not properties:
         raise UsageError(f"{path} holds no properties. Write one `key=value` a line.")
+    for key, value in properties.items():
+        if key.startswith("hoodie.") and re.fullmatch(r"""(["'])[\w.,:/-]+\1""", value):
+            raise UsageError(f"{path} has quotes around the value of {key}, which Hudi reads as part of it. Drop them.")
     return properties
+
+
+def _from_json(text: str) -> dict[str, str]:
+    """The plain values of objects at any depth, as in a job's definition."""
+    pairs: list[tuple[str, object]] = []
+    try:
+        json.loads(text, object_pairs_hook=pairs.extend, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        return {}
+    given = ((key, value) for key, value in pairs if isinstance(value, str | bool))
+    return {key: value if isinstance(value, str) else json.dumps(value) for key, value in given}
+
+
+def _from_lines(path: Path, text: str) -> dict[str, str]:
+    try:
+        return dict(javaproperties.loads("\n".join(map(_as_property, text.splitlines()))))
+    except ValueError:
+        raise UsageError(f"{path} has a broken \\u escape. Write a backslash as two.") from None
 
 
 def _as_property(line: str) -> str:

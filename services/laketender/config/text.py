@@ -1,8 +1,8 @@
 """Reading a file that a person saved."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 from laketender.errors import UsageError
 
@@ -12,7 +12,8 @@ def read_text(path: Path) -> str:
         content = path.read_bytes()
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    text = from_bytes(content, threshold=1.0, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if text is None:
-        raise UsageError(f"{path} is not text. Save it as UTF-8.")
-    return str(text)
+    # Valid Unicode comes first: a statistical guess takes a short Chinese name in UTF-8 for Windows-1252.
+    for encoding in (json.detect_encoding(content), "cp1252"):
+        with suppress(UnicodeDecodeError):
+            return content.decode(encoding)
+    raise UsageError(f"{path} is not text. Save it as UTF-8.")

@@ -4,6 +4,7 @@ import json
 import os
 import time
 from collections.abc import Collection, Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from urllib.parse import unquote
@@ -120,6 +121,10 @@ def _then_none(parts: Iterator[list[Piece]], skipped: int) -> Iterator[list[Piec
 
 
 def _decoded(content: bytes, origin: str, encoding: str | None) -> str:
+    if encoding is None and b"\0" not in content:
+        # A statistical guess can take a little Chinese in UTF-8 for Windows-1252.
+        with suppress(UnicodeDecodeError):
+            return content.decode().lstrip("\ufeff")
     from charset_normalizer import from_bytes  # Parquet needs none of it.
 
     text = from_bytes(
