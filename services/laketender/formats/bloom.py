@@ -19,6 +19,7 @@ from laketender.formats.native.loader import run
 _HEAD = struct.Struct(">iibi")
 _GROWTH = struct.Struct(">iii")
 _VERSION, _MURMUR = -1, 1
+_LANES = 16
 
 Keys: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -67,9 +68,10 @@ class BloomFilter:
         found = np.zeros(len(keys), np.bool_)
         if len(keys):
             offsets, data = _buffers(keys)
-            words = np.empty(np.diff(offsets).max(), np.uint8)
+            scratch = np.empty(_LANES * (8 + np.diff(offsets).max()), np.uint8)
             for row in rows:
-                run("bloom_probe", data, offsets, len(keys), row, self.size, self.hashes, words, 0 if add else found)
+                marks = 0 if add else found
+                run("bloom_probe", data, offsets, len(keys), row, self.size, self.hashes, _LANES, scratch, marks)
         return found
 
 

@@ -1,44 +1,62 @@
 """Sets each key's bits in a bloom filter's row or, given `found`, marks there the keys whose bits are all set.
 
 The hash is Murmur2, each round seeded with the one before. Hudi's differs from the published one in the last
-bytes, which it takes with their signs and in reverse order.
+bytes, which it takes with their signs and in reverse order. Each step of a key waits for the last, so a few keys
+take turns, and the processor works on them at once.
 """
 
-from laketender.formats.native.memory import load32, load64, load_byte, store32, store_byte
+from laketender.formats.native.memory import load32, load64, load_byte, store32, store64, store_byte
 
 _MIX = 0x5BD1E995
 _LOW = 0xFFFFFFFF
+_ABSENT = -1
 
 
-def kernel(data: int, offsets: int, count: int, bits: int, size: int, hashes: int, words: int, found: int) -> int:
-    """`words` is scratch space as long as the longest key."""
-    for key in range(count):
-        start = data + load64(offsets + 8 * key)
-        length = data + load64(offsets + 8 * key + 8) - start
-        for index in range(length >> 2):
-            word = load32(start + 4 * index) * _MIX & _LOW
-            store32(words + 4 * index, (word ^ word >> 24) * _MIX)
-        tail = 0
-        for index in range(length & 3):
-            tail ^= ((load_byte(start + length - 1 - index) ^ 128) - 128) << 8 * index
-        value, present = 0, 1
+def kernel(
+    data: int, offsets: int, count: int, bits: int, size: int, hashes: int, lanes: int, scratch: int, found: int
+) -> int:
+    """`scratch` has, for each of the `lanes`, 8 bytes and room for the longest key."""
+    for first in range(0, count, lanes):
+        keys, origin = min(lanes, count - first), load64(offsets + 8 * first)
+        mixed = scratch + 8 * lanes - origin
+        for lane in range(keys):
+            start, end = load64(offsets + 8 * (first + lane)), load64(offsets + 8 * (first + lane) + 8)
+            for at in range(start, end - 3, 4):
+                word = load32(data + at) * _MIX & _LOW
+                store32(mixed + at, (word ^ word >> 24) * _MIX)
+            store64(scratch + 8 * lane, 0)
         for _ in range(hashes):
-            value ^= length
-            for index in range(length >> 2):
-                value = value * _MIX ^ load32(words + 4 * index)
-            if length & 3:
-                value = (value ^ tail) * _MIX
-            value &= _LOW
-            value = (value ^ value >> 13) * _MIX & _LOW
-            value ^= value >> 15
-            # Java's remainder keeps the sign, which Hudi then drops.
-            bit = min(value, _LOW + 1 - value) % size
-            byte = load_byte(bits + (bit >> 3))
-            if not found:
-                store_byte(bits + (bit >> 3), byte | 1 << (bit & 7))
-            elif not byte >> (bit & 7) & 1:
-                present = 0
+            present = 0
+            for lane in range(keys):
+                value = load64(scratch + 8 * lane)
+                if value == _ABSENT:
+                    continue
+                at, end = load64(offsets + 8 * (first + lane)), load64(offsets + 8 * (first + lane) + 8)
+                value ^= end - at
+                while at + 4 <= end:
+                    value = value * _MIX ^ load32(mixed + at)
+                    at += 4
+                if at < end:
+                    tail = 0
+                    while at < end:
+                        tail = tail << 8 ^ ((load_byte(data + at) ^ 128) - 128)
+                        at += 1
+                    value = (value ^ tail) * _MIX
+                value &= _LOW
+                value = (value ^ value >> 13) * _MIX & _LOW
+                value ^= value >> 15
+                # Java's remainder keeps the sign, which Hudi then drops.
+                bit = min(value, _LOW + 1 - value) % (size & _LOW)
+                byte = load_byte(bits + (bit >> 3))
+                if not found:
+                    store_byte(bits + (bit >> 3), byte | 1 << (bit & 7))
+                elif not byte >> (bit & 7) & 1:
+                    value = _ABSENT
+                present += value != _ABSENT
+                store64(scratch + 8 * lane, value)
+            if not present:
                 break
-        if found and present:
-            store_byte(found + key, 1)
+        for lane in range(keys if found else 0):
+            if load64(scratch + 8 * lane) != _ABSENT:
+                store_byte(found + first + lane, 1)
     return count
