@@ -1,7 +1,10 @@
-"""Hudi's tables of `base_rows`, which have a column of every type."""
+"""Tables of `base_rows`, which have a column of every type."""
 
 from dataclasses import replace
 
+from laketender.ingest.create import create_table
+from laketender.ingest.policy import TableSpec
+from laketender.ingest.service import bulk_insert
 from laketender.table.table import Table
 from tests.support.base_rows import COLUMNS
 from tests.support.hudi import EVENT_TIME_ON_0_15, NO_METADATA, table_options
@@ -17,6 +20,14 @@ def typed_options(hudi, table_type="MERGE_ON_READ"):
         "hoodie.index.bloom.num_entries": "100",
         "hoodie.parquet.small.file.limit": "0",
     }
+
+
+def typed_table(path, first_rows, codec="gzip"):
+    """Made without Java: unpartitioned, with these rows in one base file."""
+    properties = {"hoodie.parquet.compression.codec": codec, "hoodie.index.bloom.num_entries": "1000"}
+    table = create_table(path, COLUMNS, TableSpec(key=("id",), ordering=("ts",), properties=properties), NO_LOCK)
+    bulk_insert(table, first_rows)
+    return table
 
 
 def unlocked(path, **settings):

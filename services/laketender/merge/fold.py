@@ -125,6 +125,7 @@ class Fold:
         winners, self._verdicts = play(versions, self._slots, keys, rules, self._first_partial, against_base=False)
         self.winners = versions.take(winners)
         self._supplies: dict[str, Supply | None] = {}
+        self._dropped: set[str] = set()
         self._sources: dict[tuple[bool, ...], np.ndarray] = {}
 
     def is_whole(self) -> np.ndarray:
@@ -137,9 +138,17 @@ class Fold:
 
     def supply(self, field: Field) -> Supply | None:
         """None where no change has anything for the column."""
+        if field.name in self._dropped:
+            raise RuntimeError(f"The changes to {field.name} were asked for after they had been dropped.")
         if field.name not in self._supplies:
             self._supplies[field.name] = self._gathered(field)
         return self._supplies[field.name]
+
+    def drop(self, field: Field) -> None:
+        self._dropped.add(field.name)
+        self._supplies.pop(field.name, None)
+        for columns in self._columns:
+            columns.pop(field.name, None)
 
     def _gathered(self, field: Field) -> Supply | None:
         """The runs give the column up, so that it is not held twice."""

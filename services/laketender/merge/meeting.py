@@ -56,6 +56,8 @@ class Meeting:
         self.chosen = matches.chosen
         self._fold, self._has_partials = fold, has_partials
         self.weight = fold.weight if fold else 0
+        self.has_left_base = False
+        self._for_inserts: dict[str, pa.Array] = {}
         self.deleted = self.inserted = self._rows = self._slots = self._verdicts = _NO_ROWS
         if fold:
             self._judge(fold, matches)
@@ -99,6 +101,8 @@ class Meeting:
 
     def new_values(self, field: Field, slots: np.ndarray) -> pa.Array:
         """The column for inserts."""
+        if field.name in self._for_inserts:
+            return self._for_inserts[field.name].take(np.searchsorted(self.inserted, slots))
         if (supply := self._supply(field)) is None:
             return default_array(field, len(slots))
         sources = supply.sources[slots]
@@ -106,6 +110,14 @@ class Meeting:
             return supply.values.take(sources)
         places = np.flatnonzero(sources >= 0)
         return overlaid(default_array(field, len(slots)), places, supply.values.take(sources[places]))
+
+    def leave_base(self, field: Field) -> None:
+        """Free the column's changes to base rows. Only `new_values` may be asked of it from here on."""
+        if self._fold:
+            if len(self.inserted):
+                self._for_inserts[field.name] = self.new_values(field, self.inserted)
+            self._fold.drop(field)
+            self.has_left_base = True
 
     def _supply(self, field: Field) -> Supply | None:
         return self._fold.supply(field) if self._fold else None

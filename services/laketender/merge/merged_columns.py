@@ -25,7 +25,11 @@ _LEAST_REQUEST = 1 * MB
 
 @dataclass(frozen=True)
 class MergedColumns:
-    """A column that decodes to more than `most_bytes` raises `MisfitError`: such a slice has to go by rows."""
+    """A column that decodes to more than `most_bytes` raises `MisfitError`: such a slice has to go by rows.
+
+    `column` and `patches` take the row groups in order. At the last, they free each column's changes but for the
+    inserts, so the slice has to be opened again to be read again.
+    """
 
     schema: Schema
     base: BaseReader | None
@@ -59,7 +63,9 @@ class MergedColumns:
         """Of the rows that are left of a row group."""
         field = self.field(name)
         pieces = (self._merged(field, *piece) for piece in self._stored(group, field))
-        return gathered_column(pieces, field, self.most_bytes)
+        values = gathered_column(pieces, field, self.most_bytes)
+        self._passed(group, field)
+        return values
 
     def pieces(self, field: Field) -> Iterator[pa.Array]:
         """The column of the whole slice: base rows in their order, and then inserts."""
@@ -73,6 +79,7 @@ class MergedColumns:
         for field in self.schema.fields:
             if field.name not in (FILE_NAME, RECORD_KEY) and self.meeting.touches(field, *self._span(group)):
                 yield from self._patch(group, field)
+                self._passed(group, field)
 
     def _patch(self, group: int, field: Field) -> Iterator[tuple[str, pa.ChunkedArray]]:
         """Pieces are dropped once found unchanged. A change mostly shows in the first, so few are read twice."""
@@ -84,6 +91,11 @@ class MergedColumns:
                 after = (self._merged(field, *each) for each in stored)
                 pieces = chain(before, [overlaid(piece, places, values)], after)
                 yield field.name, gathered_column(pieces, field, self.most_bytes)
+
+    def _passed(self, group: int, field: Field) -> None:
+        # The keys are also read for the footer.
+        if group == self.groups[-1] and field.name != RECORD_KEY:
+            self.meeting.leave_base(field)
 
     def _merged(self, field: Field, start: int, piece: pa.Array) -> pa.Array:
         end = start + len(piece)

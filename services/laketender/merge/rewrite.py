@@ -1,12 +1,14 @@
 """Turns a file slice into a new base file: column by column where it can, and otherwise row by row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 from laketender.errors import DamagedError
+from laketender.formats.bloom import Keys
 from laketender.formats.parquet.values import MisfitError
+from laketender.formats.parquet.writer import Replacements
 from laketender.merge.changes import Changes
 from laketender.merge.merged_columns import MergedColumns
 from laketender.merge.merger import Merger
@@ -52,21 +54,28 @@ def rewrite_slice(
     # A column in work is held once decoded and once encoded, beside the logs.
     columns, written, spliced = merged.columns(memory_bytes // 3 // threads), None, False
     if base and columns and columns.suits_store(shrinking := list(filter(columns.deletes, columns.groups))):
-        groups = (_remainder(columns, n) if n in shrinking else columns.patches(n) for n in columns.groups)
-        keys = (columns.column(n, RECORD_KEY) for n in columns.groups) if shrinking else None
         with suppress(MisfitError):
-            inserts = merged.inserts()
+            groups, keys = _changes(columns), _keys_left(columns) if shrinking else None
             written = splice_base_file(
-                storage, base.path, path, merger.schema, groups, inserts, options, group_bytes, keys
+                storage, base.path, path, merger.schema, groups, merged.inserts(), options, group_bytes, keys
             )
             spliced = not shrinking or len(shrinking) < len(columns.groups)
+        if not written and columns.meeting.has_left_base:
+            del merged, columns, groups, keys
+            merged = merger.open(file_slice, changes=changes)
     written = written or write_base_file(storage, path, merger.schema, merged.batches(), options, group_bytes)
     prove_rows(path, merged.tally, old.rows if old else 0, written.rows)
     return Rewritten(written, merged.tally, spliced)
 
 
-def _remainder(columns: MergedColumns, group: int) -> Remainder:
-    return Remainder(columns.rows_left(group), partial(columns.column, group))
+def _changes(columns: MergedColumns) -> Iterator[Replacements | Remainder]:
+    for group in columns.groups:
+        left = Remainder(columns.rows_left(group), partial(columns.column, group))
+        yield left if columns.deletes(group) else columns.patches(group)
+
+
+def _keys_left(columns: MergedColumns) -> Iterator[Keys]:
+    return (columns.column(group, RECORD_KEY) for group in columns.groups)
 
 
 def prove_rows(what: str, tally: Tally, rows_before: int, rows_after: int) -> None:
