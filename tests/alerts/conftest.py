@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.pipelines import lake  # noqa: F401
 from tests.support.webhook import listening
 
 

@@ -73,6 +73,14 @@ def test_an_idle_service_is_not_silent_but_one_that_never_gets_to_its_work_is(st
     assert found(store, "ServiceSilent") == [("", "compaction")]
 
 
+def test_the_sensors_tell_idle_services_from_those_whose_runs_never_end(lake):
+    lake.table()
+    start_watching(lake.store, time.time() - 8 * HOUR)
+    assert (lake.due("cleaning_due"), lake.due("log_to_base_ratio")) == ([], ["orders"])
+    silent = {one.service for one in firing(lake.config, lake.store, time.time()) if "ServiceSilent" in one.alert}
+    assert "compaction_plan" in silent and "cleaning" not in silent
+
+
 def test_only_a_daemon_that_has_run_can_be_silent(store):
     assert found(store, "DaemonSilent", later=DAY) == []
     store.watch.pulse(DAEMON)

@@ -131,6 +131,6 @@ def test_prometheus_scrapes_us_agrees_on_the_alerts_and_fills_the_dashboard(here
 
         # No daemon runs, so it is the exporter that tells of its silence.
         assert "LaketenderDaemonSilent" in wait_for(webhook.texts, seconds=180)[0]
-        exporter.terminate()
-        assert exporter.wait() == 0
+        (here / ".laketender/state.db").write_text("no database " * 100)
         wait_for(lambda: alerts() == {(EXPORTER_DOWN, None, None)}, seconds=180)
+        assert exporter.poll() is None

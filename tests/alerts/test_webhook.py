@@ -91,6 +91,7 @@ def test_an_incident_that_ended_during_an_outage_is_still_told(night, webhook):
     assert text.startswith("RECOVERED") and "not reported before (logs are 12 times the base)" in text
 
 
+@pytest.mark.slow
 def test_ten_thousand_tables_that_fail_together_make_one_message(night, webhook):
     entry = night.config.tables[AWKWARD]
     night.config = replace(night.config, tables={f"t{number}": entry for number in range(10_000)})

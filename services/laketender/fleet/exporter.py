@@ -2,7 +2,7 @@
 
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,11 +12,15 @@ from isal import igzip
 from laketender.config.model import Config
 from laketender.errors import LaketenderError, UsageError
 from laketender.fleet.metrics import OWN_PROBES, Gauge, read_gauges
-from laketender.fleet.survey import survey
-from laketender.state.store import StateStore
+from laketender.fleet.probing import probe_tables
+from laketender.fleet.ranking import DAY
+from laketender.health.measure import measure
+from laketender.health.model import Health
+from laketender.outcome import Blocked, Failed
+from laketender.state.records import Sample
+from laketender.state.store import HISTORY_DAYS, StateStore
 
 LOOKUP_SECONDS = 3600
-_TABLES_AT_ONCE = 200
 
 
 class Exporter:
@@ -27,25 +31,38 @@ class Exporter:
         """When each table was sampled, and the result. The sensors' figures, which are newer, have none."""
 
     def refresh(self) -> None:
-        """Measure the tables that nothing else has measured lately."""
+        """Measure the tables that nothing else has measured lately, and forget old history, as the sensors would."""
         tables, samples, now = self.config.tables, self._state.latest_health(), time.time()
 
         def is_stale(table: str) -> bool:
             unsampled = self._sample_lookups and now - self._lookups.get(table, (0, None))[0] > LOOKUP_SECONDS
             return unsampled or table not in samples or now - samples[table].at > self._max_age
 
-        stale = list(filter(is_stale, tables))
-        for start in range(0, len(stale), _TABLES_AT_ONCE):
-            batch = {name: tables[name].open for name in stale[start : start + _TABLES_AT_ONCE]}
-            readings = survey(batch, sample_lookups=self._sample_lookups)
-            for table, health in ((one.table, one.health) for one in readings if one.health):
-                self._state.record_health(table, health.figures())
-                self._lookups[table] = (time.time(), health.lookup_seconds)
-            self._state.save_probes(OWN_PROBES, {one.table: "" for one in readings if one.error})
+        def look(table: str) -> Health:
+            return measure(tables[table].open(), sample_lookups=self._sample_lookups)
+
+        stale, last_seen = set(filter(is_stale, tables)), {table: one.at for table, one in samples.items()}
+        while stale:
+            found = probe_tables(OWN_PROBES, stale, last_seen, look, lambda table: tables[table].is_on_disk)
+            self._record(found)
+            stale -= found.keys()
+            if not found:
+                # Only probes that hang are left, and in time they are reported as such.
+                time.sleep(1)
+        if self._state.watch.take_turn("pruning", now, DAY):
+            self._state.prune(now - HISTORY_DAYS * DAY)
+
+    def _record(self, found: Mapping[str, Health | Blocked | Failed]) -> None:
+        measured, now = {table: one for table, one in found.items() if isinstance(one, Health)}, time.time()
+        self._state.record_samples({table: Sample(now, one.figures()) for table, one in measured.items()})
+        self._state.save_probes(OWN_PROBES, dict.fromkeys(found.keys() - measured.keys(), ""))
+        self._lookups |= {table: (now, one.lookup_seconds) for table, one in measured.items()}
 
     def gauges(self) -> list[Gauge]:
         config, lookups = self.config, self._lookups.copy()
-        sampled = {(name,): took for name, (_, took) in lookups.items() if took is not None and name in config.tables}
+        sampled: dict[tuple[str, ...], float] = {
+            (name,): took for name, (_, took) in lookups.items() if took is not None and name in config.tables
+        }
         return [
             replace(gauge, values={**gauge.values, **sampled}) if gauge.name == "lookup_seconds" else gauge
             for gauge in read_gauges(config, self._state, time.time())

@@ -35,7 +35,9 @@ def metrics(
     What it measures goes into the state store, and so into the charts of `status --html`. While it serves, it also
     sends alerts to the webhook, so that a dead Dagster daemon is reported.
     """
-    fleet.require_tables()
+    if port is None or not fleet.config.tables.families:
+        # A server may start before the daemon has discovered anything.
+        fleet.require_tables()
     with StateStore(fleet.config.state_url) as state:
         exporter = Exporter(fleet.config, state, max_age, sample_lookups)
         if port is not None:
