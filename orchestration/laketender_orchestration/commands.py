@@ -29,7 +29,7 @@ def up(
 
 def worker(
     queues: Annotated[
-        list[str] | None, typer.Argument(help="Names of assets, such as compaction, or verify. By default all.")
+        list[str] | None, typer.Argument(metavar="QUEUE...", help="An asset's name, or verify. By default all.")
     ] = None,
     config: ConfigFile = None,
     concurrency: Annotated[int, typer.Option(min=1, help="How many steps it executes at once.")] = 1,

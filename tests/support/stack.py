@@ -56,7 +56,9 @@ class Stack:
         words = [re.sub(r"(?<![\w/])/(?=data|etc|prometheus)", f"{home}/", self._local(word)) for word in words]
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
         need(shutil.which(words[0], path=path), words[0])
-        environment = {**os.environ, "PATH": path, "HOME": str(home), **self.environment(service)}
+        environment = {**os.environ, "PATH": path, **self.environment(service)}
+        if service == "minio":
+            environment["HOME"] = str(home)
         with (home / "output.log").open("w") as log:
             process = subprocess.Popen(
                 words, cwd=home / "data", env=environment, stdout=log, stderr=log, start_new_session=True

@@ -6,15 +6,16 @@ The third file group of the table `hangs` is written but never reported. The fir
 import os
 import time
 from contextlib import suppress
-from functools import partialmethod
+from functools import partial, partialmethod
+from importlib import import_module
 from pathlib import Path
 
 from laketender.compaction import execution
 from laketender.state.store import StateStore
 from laketender.transaction.heartbeat import Heartbeat
 from laketender_assets import compaction
+from laketender_orchestration import definitions
 from laketender_orchestration.scale_out import executor, pulses
-from laketender_orchestration.scale_out.location import defs
 
 _real = execution.compact_file_group
 
@@ -44,10 +45,8 @@ class _RunsHeartbeat(Heartbeat):
         return held
 
 
-def job(name):
-    return defs.resolve_job_def(name) if name else defs.resolve_implicit_global_asset_job_def()
-
-
 execution.compact_file_group, executor.Heartbeat = _faulty, _RunsHeartbeat
 compaction.BATCH_GROUPS, pulses.LOST_SECONDS = 1, 20
 StateStore.back_off = partialmethod(StateStore.back_off, first_seconds=1)
+definitions.laketender_definitions = partial(definitions.laketender_definitions, sensor_interval_seconds=10)
+defs = import_module("laketender_orchestration.scale_out.location").defs

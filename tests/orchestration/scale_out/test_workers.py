@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 
 import dagster as dg
@@ -20,7 +21,9 @@ from laketender.verify.service import verify
 from laketender_assets.stages import STAGES
 from laketender_orchestration.deployment import deployed
 from laketender_orchestration.instance import home_of, own_instance
+from laketender_orchestration.scale_out import pulses
 from laketender_orchestration.scale_out.cluster import DATABASE_VARIABLE, broker, require_cluster
+from laketender_orchestration.scale_out.queues import celery_app
 from tests.support.hudi import RECORD_INDEX, THROUGH_INDEXES
 from tests.support.pipelines import wait_for
 from tests.support.servers import Bucket
@@ -33,11 +36,17 @@ LOCATION = "tests.orchestration.scale_out.faulty_location"
 LAUNCH = f"""
 import sys
 import dagster as dg
+from dagster._core.definitions.reconstruct import ReconstructableRepository
+from laketender_assets.batches import batch_config
+from laketender_assets.stages import CLEANING
 
 for job in sys.argv[2:]:
-    target = dg.build_reconstructable_job({LOCATION!r}, "job", (job,))
-    assets = None if job else [dg.AssetKey("cleaning")]
-    dg.execute_job(target, dg.DagsterInstance.get(), tags={{"dagster/partition": sys.argv[1]}}, asset_selection=assets)
+    target = ReconstructableRepository.for_module({LOCATION!r}, "defs").get_reconstructable_job(job)
+    assets = [CLEANING.key] if job == "__ASSET_JOB" else None
+    options = dict(tags={{"dagster/partition": sys.argv[1]}}, asset_selection=assets)
+    if job == "cleaning_batch_job":
+        options = dict(run_config=batch_config(CLEANING, [sys.argv[1]]))
+    dg.execute_job(target, dg.DagsterInstance.get(), **options)
 """
 
 
@@ -123,7 +132,7 @@ def test_two_workers_share_a_plan_and_it_commits_once_though_one_is_killed(site,
 
 def test_every_stage_reaches_its_queue_and_a_step_past_its_memory_dies_alone(site, monkeypatch):
     _, table = site.table("hog", ("a",), memory_mb=64)
-    site.worker("one", ["laketender", "worker"])
+    worker = site.worker("one", ["laketender", "worker"])
     cluster = require_cluster(site.config)
     cluster.export()
     monkeypatch.setenv("DAGSTER_HOME", str(home_of(site.config)))
@@ -135,7 +144,13 @@ def test_every_stage_reaches_its_queue_and_a_step_past_its_memory_dies_alone(sit
             pass
         instance.add_dynamic_partitions("laketender_tables", ["hog"])
         # The last is the job of backfills and of the Materialize button.
-        jobs = ["compaction_job", "compaction_job", *(f"{name}_job" for name in others), ""]
+        jobs = [
+            "compaction_job",
+            "compaction_job",
+            *(f"{name}_job" for name in others),
+            "cleaning_batch_job",
+            "__ASSET_JOB",
+        ]
         with subprocess.Popen([sys.executable, "-c", LAUNCH, "hog", *jobs]) as launcher:
             try:
                 wait_for(lambda: launcher.poll() is not None, site.stack.check)
@@ -145,9 +160,25 @@ def test_every_stage_reaches_its_queue_and_a_step_past_its_memory_dies_alone(sit
         killed, *rest = reversed(instance.get_runs())
         assert killed.is_failure and "memory_mb is 64" in store.runs("hog", "compaction")[-1].message
         assert [(run.is_success, queues(instance, run)) for run in rest] == [
-            (True, {name}) for name in ("compaction", *others, "cleaning")
+            (True, {name}) for name in ("compaction", *others, "cleaning", "cleaning")
         ]
         site.stack.assert_password_is_kept(instance)
     assert [one.is_completed for one in table.timeline() if one.action is Action.COMPACTION] == [True]
     with broker() as redis:
         assert redis.keys("laketender:values:*") == []
+    worker.terminate()
+    assert worker.wait() == 0
+
+
+def test_a_step_may_wait_in_its_queue_but_fails_if_redis_loses_it(site, monkeypatch):
+    monkeypatch.setattr(pulses, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(pulses, "LOST_SECONDS", 0.2)
+
+    with celery_app() as app, pulses.failing_lost_steps(app), broker() as redis:
+        sent = app.send_task("execute_plan", queue="cleaning", routing_key="cleaning.execute_plan", priority=5)
+        time.sleep(1)
+        assert not sent.ready()
+
+        redis.flushall()
+        wait_for(sent.ready)
+        assert "no worker of the queue cleaning" in str(sent.result)
