@@ -42,9 +42,10 @@ class Matches:
 def match_patterns(tables: Tables, known: Mapping[str, DiscoveredTable], seconds: float) -> Matches:
     """What does not fit in `seconds` is a problem, and is left for the next search."""
     families, problems = {family.name: family for family in tables.families}, dict[str, str]()
+    deadline = time.monotonic() + seconds
     depth = max((len(family.pattern.levels) for family in tables.families), default=0)
 
-    def each(step: str, folders: Collection[str], look: Callable[[Family, str], T]) -> dict[str, T]:
+    def each(step: str, folders: Collection[str], look: Callable[[Family, str], T], share: float) -> dict[str, T]:
         def probe(name: str) -> T:
             family, _, folder = name.partition("/")
             return look(families[family], folder)
@@ -54,23 +55,24 @@ def match_patterns(tables: Tables, known: Mapping[str, DiscoveredTable], seconds
 
         # In a new order each time, so that no folder is always the one for which time runs out.
         order = {name: random.random() for name in folders}
-        results = probe_tables(f"{step} {tables.state_url}", folders, order, probe, on_disk, seconds / (depth + 1))
+        left = deadline - time.monotonic()
+        results = probe_tables(f"{step} {tables.state_url}", folders, order, probe, on_disk, left * share)
         problems.update((name, "Time ran out before it was looked at.") for name in folders if name not in results)
         problems.update((name, one.message) for name, one in results.items() if isinstance(one, Blocked | Failed))
         return {name: one for name, one in results.items() if not isinstance(one, Blocked | Failed)}
 
     parents, matching = list(families), set[str]()
     for level in range(depth):
-        below = [
-            f"{name}/{child}" for name, some in each(f"level {level}", parents, _children).items() for child in some
-        ]
+        # A listing that hangs leaves time for the later steps.
+        listings = each(f"level {level}", parents, _children, 1 / 2)
+        below = [f"{name}/{child}" for name, children in listings.items() for child in children]
         matching.update(name for name in below if len(families[name.partition("/")[0]].pattern.levels) == level + 1)
         parents = [name for name in below if name not in matching]
 
     ours = {name: one for name, one in known.items() if (by := tables.family_of(name)) and by.path_of(name) == one.path}
     listed = cache(lambda: {os.path.realpath(one.path) for one in tables.listed.values() if one.is_on_disk})
     unknown = [name for name in matching if name not in ours and name not in tables.listed and tables.family_of(name)]
-    examined = each("tables", unknown, lambda family, folder: _examine(family, folder, listed))
+    examined = each("tables", unknown, lambda family, folder: _examine(family, folder, listed), 1)
     new = {name: one for name, one in sorted(examined.items()) if one}
 
     now = time.time()

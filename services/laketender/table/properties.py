@@ -5,6 +5,7 @@ import time
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from laketender.errors import DamagedError, NotATableError
 from laketender.formats.properties import decode_properties, encode_properties
@@ -13,6 +14,7 @@ from laketender.storage.store import Storage
 PATH = ".hoodie/hoodie.properties"
 BACKUP_PATH = f"{PATH}.backup"
 READ_ATTEMPTS = 3
+_REMEMBERED_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def read_properties(storage: Storage) -> TableProperties:
         for path in (PATH, BACKUP_PATH):
             content = storage.read_if_present(path)
             found |= content is not None
-            if content and (properties := _if_whole(content)):
+            if content and (properties := (_remembered if len(content) < _REMEMBERED_BYTES else _if_whole)(content)):
                 return properties
     if found:
         raise DamagedError(
@@ -99,6 +101,10 @@ def _if_whole(content: bytes) -> TableProperties | None:
     except DamagedError:
         return None
     return properties if properties.name and re.fullmatch(r"\d{1,9}", properties.get("hoodie.table.version")) else None
+
+
+# Sensors open every table of a fleet again and again, and parsing would be half of an idle table's cost.
+_remembered = lru_cache(maxsize=1 << 15)(_if_whole)
 
 
 def write_properties(storage: Storage, values: Mapping[str, str], *, replace: bool = False) -> None:
