@@ -1,13 +1,13 @@
 """What a published plan has to read. Storage decides that: a plan can omit a file, and rows would go with it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakKeyDictionary
 
 from laketender.errors import USE_SPARK, BlockedError, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema
 from laketender.merge.merger import Merger
 from laketender.settings import MB, Run
+from laketender.storage.parallel import mapped
 from laketender.storage.store import FileInfo, join
 from laketender.table.compaction_plan import CompactionOperation
 from laketender.table.files import FileSlice, GroupKey, data_file
@@ -17,7 +17,7 @@ from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
 from laketender.table.view import TableView, load_view
 
-_CHECKED: WeakKeyDictionary[Table, frozenset[tuple[FileSlice, Schema]]] = WeakKeyDictionary()
+_CHECKED: WeakKeyDictionary[Table, tuple[Schema, frozenset[FileSlice]]] = WeakKeyDictionary()
 """So that a run which plans and then executes reads each log once less. A slice holds its files' sizes and times."""
 
 
@@ -30,11 +30,12 @@ def merger_for(table: Table, timeline: Timeline, run: Run, workers: int = 1) -> 
 
 def check_slices(table: Table, timeline: Timeline, slices: Sequence[FileSlice], run: Run) -> None:
     """Raise what would stop their compaction. A dry run checks the table's merge rules, and reads no file."""
-    merger, checked = merger_for(table, timeline, run), _CHECKED.get(table, frozenset())
+    merger = merger_for(table, timeline, run)
     if not run.dry_run:
-        with ThreadPoolExecutor(table.storage.requests_at_once) as pool:
-            list(pool.map(merger.check, [one for one in slices if (one, merger.schema) not in checked]))
-        _CHECKED[table] = frozenset((one, merger.schema) for one in slices)
+        schema, checked = _CHECKED.get(table, (None, frozenset()))
+        unchecked = [one for one in slices if one not in checked] if schema == merger.schema else slices
+        mapped(merger.check, unchecked, table.storage.requests_at_once)
+        _CHECKED[table] = merger.schema, frozenset(slices)
 
 
 def planned_slices(

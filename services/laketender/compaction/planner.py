@@ -10,11 +10,13 @@ from laketender.compaction.policy import CompactionPolicy, Strategy
 from laketender.compaction.triggers import due_slices
 from laketender.outcome import NothingDue
 from laketender.settings import DEFAULT_RUN, MB, Run
+from laketender.table.collector import few_collections
 from laketender.table.compaction_plan import CompactionOperation, CompactionPlan
 from laketender.table.files import FileSlice
 from laketender.table.view import TableView
 
 
+@few_collections()
 def plan_compaction(
     view: TableView, policy: CompactionPolicy, run: Run = DEFAULT_RUN, now: float | None = None
 ) -> tuple[CompactionPlan, ...] | NothingDue:

@@ -10,6 +10,7 @@ from laketender.settings import MB
 from laketender.storage.locks.protocol import Holder, LockSettings
 from laketender.storage.locks.providers import lock_for
 from laketender.storage.store import join
+from laketender.table.collector import few_collections
 from laketender.table.files import log_to_base_ratio
 from laketender.table.instant import Action
 from laketender.table.table import Table
@@ -19,6 +20,7 @@ from laketender.table.view import TableView
 SMALL_FILE_BYTES = 100 * MB
 
 
+@few_collections()
 def measure(table: Table, view: TableView | None = None, *, sample_lookups: bool = False) -> Health:
     """All but the sampled lookups comes from listings and timeline files."""
     view = view or table.view(tolerant=True)
@@ -114,10 +116,10 @@ def _delta_commits(timeline: Timeline) -> int:
 
 
 def _oldest_uncompacted(view: TableView) -> str | None:
-    logs = {log.path: log for one in view.current_slices for log in one.logs}
-    earliest = min((log.instant for log in logs.values()), default=None)
+    earliest = min((log.instant for one in view.current_slices for log in one.logs), default=None)
     if earliest is None or view.timeline.layout.logs_name_their_commit:
         return earliest
+    logs = {log.path for one in view.current_slices for log in one.logs}
     commits = (one for one in view.timeline.completed(Action.DELTA_COMMIT) if one.time >= earliest)
     wrote = (one.time for one in commits if any(stat.path in logs for stat in readable_stats(view.timeline, one)))
     return next(wrote, earliest)

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from laketender.errors import DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, project
 from laketender.formats.parquet import thrift
-from laketender.formats.parquet.footer import MAGIC, Footer
+from laketender.formats.parquet.footer import MAGIC, Footer, GroupField
 from laketender.formats.parquet.inflating import Inflation
 from laketender.merge.base_pages import columns_of, picked_rows
 from laketender.merge.base_ranges import reading_spans
@@ -36,7 +36,7 @@ _FEW_ROWS, _FEW_AMONG = 100, 1000
 def parquet_errors(origin: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, DamagedError) as error:
+    except (pa.ArrowException, OSError, DamagedError, UnicodeDecodeError) as error:
         if isinstance(error, DamagedError) and origin in str(error):
             raise
         # Arrow reports bad bytes as an OSError of its own making; the store's have a number or a class.
@@ -97,7 +97,9 @@ class BaseReader:
             what = f"{extension.capitalize()} base files"
             raise RefusedError(f"{what} are not served, and {base.path} is one. {WAY_OUT}", what)
         with storage.reading(base.path) as source, parquet_errors(origin):
-            file = open_parquet(source)
+            # Less than a `ParquetFile` sets up, which counts in a plan of many small files.
+            file = pq.ParquetReader()
+            file.open(source, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True)
             return cls(storage, base.path, origin, schema, file.metadata, file.schema_arrow, base.size)
 
     @cached_property
@@ -160,7 +162,12 @@ class BaseReader:
     def _footer(self) -> Footer:
         """From Arrow's copy, which spares a request."""
         self.metadata.write_metadata_file(sink := io.BytesIO())
-        return Footer(thrift.decode(sink.getbuffer(), len(MAGIC))[0], self.size)
+        footer = Footer(thrift.decode(sink.getbuffer(), len(MAGIC))[0], self.size)
+        chunks = {len(group.structs(GroupField.CHUNKS)) for group in footer.row_groups}
+        leaves = sum(len(column.leaves) for column in columns_of(footer))
+        if not leaves or {leaves, *chunks} != {self.metadata.num_columns}:
+            raise DamagedError("its row groups and its schema differ in their columns")
+        return footer
 
     @cached_property
     def _leaves(self) -> dict[str, range]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from laketender.errors import DamagedError, RefusedError
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.encode import whole
-from laketender.formats.avro.schema import Schema
+from laketender.formats.avro.schema import Schema, parse_schema
 from laketender.formats.log.blocks import Block, BlockKind
 from laketender.formats.log.content import read_pieces
 from laketender.formats.log.deletes import read_deletes
@@ -38,7 +39,13 @@ _BRANCHES = {
 def block_columns(block: Block, origin: str) -> pa.Schema:
     if block.kind not in (BlockKind.AVRO, BlockKind.PARQUET):
         raise RefusedError(f"{origin} is an HFile block, which is not served here. {WAY_OUT}", "HFile log block")
-    return to_arrow(block.schema)
+    return _columns(block.schema.text)
+
+
+@lru_cache(maxsize=64)
+def _columns(schema: str) -> pa.Schema:
+    """Texts are compared far quicker than schemas are."""
+    return to_arrow(parse_schema(schema).non_null)
 
 
 def data_changes(

@@ -2,9 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +16,7 @@ from laketender.metadata.keys import shard_numbers
 from laketender.metadata.payload import first_schema
 from laketender.metadata.shard import NO_RUN, REBUILD, Run, Shard, base_run, logged_runs, not_voided
 from laketender.settings import MB
+from laketender.storage.parallel import mapped
 from laketender.table.files import FileSlice, LogFile
 from laketender.table.instant import Action
 from laketender.table.meta_columns import META_COLUMNS
@@ -26,8 +25,6 @@ from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView, load_view
 
-T = TypeVar("T")
-R = TypeVar("R")
 CREATION = "0" * 14
 """How the times of the commits that create an index begin, on a table with no commit yet."""
 _LOG_BYTES_HELD = 32 * MB
@@ -129,7 +126,7 @@ class IndexReader:
         # Both are worked out once here, rather than by each thread.
         schema, _ = self.schema, self._data_times
         at_once = self.metadata.storage.requests_at_once
-        logged = _mapped(lambda log: logged_runs(self.timeline, log, schema, self.counts, most_bytes), logs, at_once)
+        logged = mapped(lambda log: logged_runs(self.timeline, log, schema, self.counts, most_bytes), logs, at_once)
         return not_voided([one for runs in logged for one in runs])
 
     def scan(self, index: str) -> Iterator[Cells]:
@@ -154,7 +151,7 @@ class IndexReader:
 
     def _ask(self, asked: Sequence[tuple[FileSlice, pa.Array]], question: Callable[[Shard, pa.Array], Cells]) -> Cells:
         at_once = min(pa.cpu_count(), _SHARDS_AT_ONCE)
-        return concat(_mapped(lambda each: question(self.open(each[0]), each[1]), asked, at_once))
+        return concat(mapped(lambda each: question(self.open(each[0]), each[1]), asked, at_once))
 
     @cached_property
     def _later_data_timeline(self) -> Timeline:
@@ -163,11 +160,3 @@ class IndexReader:
     @cached_property
     def _data_times(self) -> dict[str, bool]:
         return {one.time: one.is_completed for one in self.data_timeline if one.action is not Action.SAVEPOINT}
-
-
-def _mapped(function: Callable[[T], R], items: Sequence[T], at_once: int) -> list[R]:
-    """A new thread takes fresh memory from the system, which costs more than a small read."""
-    if min(at_once, len(items)) < 2:
-        return list(map(function, items))
-    with ThreadPoolExecutor(at_once) as pool:
-        return list(pool.map(function, items))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from laketender.errors import DamagedError
 from laketender.storage.paths import require_inside
 from laketender.table import records
+from laketender.table.collector import few_collections
 from laketender.table.layout import Layout
 from laketender.table.records import FLAG, INT, LONG, TEXT, TEXT_MAP, TEXTS, Record, array_of, map_of, optional, record
 
@@ -132,6 +133,7 @@ def decode_commit(content: bytes) -> CommitMetadata:
         raise DamagedError(f"it is not commit metadata ({error})") from error
 
 
+@few_collections()
 def _large_commit(content: bytes) -> CommitMetadata:
     # It needs Arrow, whose import only a large file repays.
     from laketender.table.long_lists import decode_listing
@@ -152,7 +154,8 @@ def _commit(value: Record, stats: Iterable[WriteStat] | None = None) -> CommitMe
         compacted=value.get("compacted", False),
         replaced=None if replaced is None else {partition: tuple(ids) for partition, ids in replaced.items()},
     )
-    paths = (path for stat in commit.stats for path in (stat.path, stat.file_id, *(stat.cdc_files or ())))
+    paths = [stat.path for stat in commit.stats] + [stat.file_id for stat in commit.stats]
+    paths += [path for stat in commit.stats if stat.cdc_files for path in stat.cdc_files]
     require_inside([*written, *(replaced or ())], paths)
     return commit
 

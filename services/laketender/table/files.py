@@ -2,11 +2,11 @@
 
 import random
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 from laketender.settings import MB
-from laketender.storage.store import FileInfo, join
+from laketender.storage.store import FileInfo
 
 # Few file ids hold an underscore, and trying those with none first spares the backtracking.
 _BASE_NAME = re.compile(r"([^.][^_]*+|[^.].*)_(\d+-\d+-\d+)_(\d+)\.(parquet|hfile|orc|lance)", re.ASCII)
@@ -29,7 +29,7 @@ class DataFile:
 
     @property
     def path(self) -> str:
-        return join(self.partition, self.name)
+        return f"{self.partition}/{self.name}" if self.partition else self.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,6 +87,10 @@ class FileSlice:
     logs: tuple[LogFile, ...]
     """In the order in which they apply."""
     cdc_logs: tuple[LogFile, ...] = ()
+    log_bytes: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "log_bytes", sum(map(_SIZE, self.logs)))
 
     @property
     def group(self) -> GroupKey:
@@ -99,10 +103,6 @@ class FileSlice:
     @property
     def base_bytes(self) -> int:
         return self.base.size if self.base else 0
-
-    @property
-    def log_bytes(self) -> int:
-        return sum(map(_SIZE, self.logs))
 
     @property
     def size(self) -> int:

@@ -8,6 +8,7 @@ from itertools import chain
 from operator import attrgetter
 
 from laketender.errors import BlockedError, DamagedError
+from laketender.table.collector import few_collections
 from laketender.table.files import BaseFile, DataFile, FileGroup, FileSlice, GroupKey, LogFile, data_file
 from laketender.table.history import archived_completion_times
 from laketender.table.instant import Action, Instant
@@ -41,6 +42,7 @@ class TableView:
         return {file.path: file.size for file in self.uncommitted}
 
 
+@few_collections()
 def load_view(timeline: Timeline, partitions: Collection[str] | None = None, *, tolerant: bool = False) -> TableView:
     """List the table after its timeline. Only a `tolerant` view, fit for reports, passes over an unreadable plan."""
     planned, unreadable = _pending_plans(timeline)
