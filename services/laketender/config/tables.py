@@ -46,6 +46,8 @@ class Tables(Mapping[str, "TableConfig"]):
     listed: Mapping[str, "TableConfig"] = field(default_factory=dict)
     families: Sequence[Family] = ()
     state_url: str = field(default="", repr=False)
+    entries: dict[tuple[str, str, int], "TableConfig | None"] = field(default_factory=dict, repr=False)
+    """Shared with later copies, so that a tick makes entries only for the tables that are new."""
 
     def __getitem__(self, name: str) -> "TableConfig":
         return self.listed[name] if name in self.listed else self._all[name]
@@ -79,8 +81,11 @@ class Tables(Mapping[str, "TableConfig"]):
             found = store.discovered.tables()
         tables = dict(self.listed)
         for name, one in found.items():
-            if (family := self.family_of(name)) and family.path_of(name) == one.path:
-                tables[name] = family.entry(name, one.path, one.version)
+            if (key := (name, one.path, one.version)) not in self.entries:
+                family = self.family_of(name)
+                self.entries[key] = family.entry(*key) if family and family.path_of(name) == one.path else None
+            if entry := self.entries[key]:
+                tables[name] = entry
         return tables
 
 
