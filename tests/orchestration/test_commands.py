@@ -5,6 +5,7 @@ import pytest
 
 from laketender.errors import UsageError
 from laketender_orchestration.commands import demo, up
+from laketender_orchestration.demo.feed import Feed
 
 
 def test_up_needs_a_config(tmp_path, monkeypatch):
@@ -29,6 +30,13 @@ def test_the_demo_leaves_a_folder_of_real_tables_alone(lake):
     with pytest.raises(UsageError, match="not the demo's"):
         demo(lake.folder, headless=True)
     assert lake.file.read_bytes() == before
+
+
+def test_the_feed_writes_to_no_table_but_its_own(lake):
+    lake.table()
+
+    with pytest.raises(UsageError, match="not the demo's table"):
+        Feed(lake.config.tables["orders"])
 
 
 @pytest.mark.slow

@@ -50,6 +50,7 @@ def scraped(stack):
     return json.loads(fetch(stack, "prometheus", f"/api/v1/query?{query}"))["data"]["result"]
 
 
+@pytest.mark.full
 def test_the_stacks_commands_compact_the_demos_feed(stack, monkeypatch):
     for service in sorted(stack.services.keys() - {*stack.processes, "postgres", "grafana"}):
         stack.start(service)
