@@ -18,8 +18,8 @@ from laketender.settings import Run
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.table.commit_metadata import CommitMetadata
 from laketender.table.instant import Action, State
+from laketender.table.layout import HEARTBEAT_FOLDER
 from laketender.table.table import Table, TableSettings
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER
 from laketender.transaction.transaction import Transaction, request
 from tests.support.hudi import EVENT_TIME_ON_0_15, table_options
 

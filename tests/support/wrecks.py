@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from laketender.table.instant import State
+from laketender.table.layout import HEARTBEAT_FOLDER
 from laketender.table.table import Table
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER
 from tests.support.faults import FaultyDisk, Killed
 from tests.support.tables import NO_LOCK
 

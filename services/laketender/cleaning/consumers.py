@@ -17,9 +17,7 @@ def consumer_warnings(timeline: Timeline, policy: CleanPolicy, checkpoints: Mapp
     warnings = []
     for name, position in sorted(checkpoints.items()):
         position = position if position.isdecimal() else ""
-        unread = [
-            one for one in timeline.commits if one.action in WRITES and (one.completion_time or one.time) > position
-        ]
+        unread = [one for one in timeline.commits if one.action in WRITES and one.position > position]
         if not unread:
             continue
         later = [one for one in timeline.commits if one.time >= unread[0].time]

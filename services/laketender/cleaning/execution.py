@@ -17,7 +17,7 @@ from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView, load_view
 from laketender.transaction.begin import take
-from laketender.transaction.heartbeat import liveness
+from laketender.transaction.heartbeat import refuse_if_alive
 from laketender.transaction.transaction import Transaction, request
 
 
@@ -63,8 +63,7 @@ def finish_pending(table: Table, timeline: Timeline, instant: Instant, run: Run)
                 "Find out what wrote the plan; removing its pending files from the timeline drops it.",
                 instant.time,
             )
-    if (found := liveness(table, instant, run, timeline)).alive:
-        raise BlockedError(found.about(instant), instant.time)
+    refuse_if_alive(table, instant, run, timeline)
     view = load_view(timeline, {path.rpartition("/")[0] for path in paths})
     sizes = sizes_in(view)
     current = {file.path for file_slice in view.current_slices for file in file_slice.files}

@@ -135,11 +135,10 @@ def _notes(held: Sequence[Superseded], now: float) -> tuple[str, ...]:
 
 
 def _uncompacted_logs(timeline: Timeline, boundary: str | None) -> tuple[str, ...]:
-    compacted = max((one.time for one in timeline.completed(Action.COMMIT, Action.COMPACTION)), default="")
     logging = [
         commit
         for commit in timeline.completed(Action.DELTA_COMMIT)
-        if compacted < commit.time < (boundary or "")
+        if timeline.last_compaction < commit.time < (boundary or "")
         and any(is_log(stat.path) for stat in timeline.commit_metadata(commit).stats)
     ]
     if not logging:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from laketender.compaction.file_group import FileGroupResult, compact_file_group
 from laketender.compaction.inputs import check_slices, merger_for, planned_slices, refuse_beside_racing_write
 from laketender.compaction.report import input_figures, peak_memory_bytes, ratio
-from laketender.errors import BlockedError, CommitFailedError
+from laketender.errors import CommitFailedError
 from laketender.outcome import Done, Figure
 from laketender.settings import MB, Run
 from laketender.storage.store import join
@@ -21,8 +21,8 @@ from laketender.table.instant import Action, Instant
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView
-from laketender.transaction.begin import take
-from laketender.transaction.heartbeat import liveness
+from laketender.transaction.begin import still_pending, take
+from laketender.transaction.heartbeat import refuse_if_alive
 from laketender.transaction.markers import Mark
 from laketender.transaction.transaction import Transaction
 
@@ -55,11 +55,8 @@ def execute_plan(table: Table, plan: Instant, run: Run) -> Done:
 def checked_slices(table: Table, plan: Instant, run: Run) -> tuple[TableView, list[FileSlice]]:
     """The plan's slices, after every check that can be made before anything is written."""
     timeline = table.timeline()
-    current = timeline.find(plan.time, Action.COMPACTION)
-    if current is None or current.is_completed:
-        raise BlockedError(f"Another runner has just ended {plan}. Run again for any work that is left.", plan.time)
-    if (found := liveness(table, current, run, timeline)).alive:
-        raise BlockedError(found.about(current), plan.time)
+    current = still_pending(timeline, plan)
+    refuse_if_alive(table, current, run, timeline)
     refuse_beside_racing_write(timeline, current)
     view, slices = planned_slices(timeline, current)
     check_slices(table, timeline, slices, run)

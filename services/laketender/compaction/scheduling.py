@@ -13,13 +13,12 @@ from laketender.settings import Run
 from laketender.table.compaction_plan import CompactionPlan, encode_compaction_plan
 from laketender.table.dialect import plans_race_writes
 from laketender.table.files import FileSlice
-from laketender.table.instant import Action, State
-from laketender.table.publishing import publish
+from laketender.table.instant import Action
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
 from laketender.table.view import TableView, load_view
 from laketender.transaction.served import check_served
-from laketender.transaction.transaction import refuse_during_restore
+from laketender.transaction.transaction import refuse_during_restore, request
 
 
 def schedule_plans(table: Table, policy: CompactionPolicy, run: Run) -> Done | NothingDue:
@@ -65,10 +64,7 @@ def _publish(table: Table, view: TableView, draft: CompactionPlan) -> dict[str, 
         plan = plan_of(slices, [one for one in fresh.current_slices if one.logs])
         left = {*plan.partitions_left, *draft.partitions_left, *_written_since(view.timeline, timeline)}
         content = encode_compaction_plan(replace(plan, partitions_left=tuple(sorted(left))))
-        time = table.next_time(timeline)
-        _refuse_if_a_write_began(table, timeline)
-        table.lock.confirm()
-        publish(table, time, Action.COMPACTION, State.REQUESTED, content)
+        time = request(table, timeline, Action.COMPACTION, content, lambda: _refuse_if_a_write_began(table, timeline))
     return {time: slices}
 
 

@@ -27,11 +27,7 @@ def due_slices(
 
 def _trigger(timeline: Timeline, last: Instant | None, policy: CompactionPolicy, now: float) -> tuple[bool, str]:
     """Whether the whole table is due, and how near it is."""
-    since = [
-        one
-        for one in timeline.completed(Action.DELTA_COMMIT)
-        if last is None or (one.completion_time or one.time) > last.time
-    ]
+    since = [one for one in timeline.completed(Action.DELTA_COMMIT) if last is None or one.position > last.time]
     start = last or next(iter(timeline.commits), None)
     seconds = max(0.0, now - start.began) if start else 0.0
     by_count = (len(since) >= policy.delta_commits, f"{len(since)} of {policy.delta_commits} delta commits")

@@ -111,8 +111,7 @@ def _small_file_bytes(table: Table) -> int:
 
 
 def _delta_commits(timeline: Timeline) -> int:
-    compacted = max((one.time for one in timeline.completed(Action.COMPACTION, Action.COMMIT)), default="")
-    return sum(one.time > compacted for one in timeline.completed(Action.DELTA_COMMIT))
+    return sum(one.time > timeline.last_compaction for one in timeline.completed(Action.DELTA_COMMIT))
 
 
 def _oldest_uncompacted(view: TableView) -> str | None:

@@ -16,7 +16,7 @@ from laketender.metadata.creation import create_metadata_table
 from laketender.metadata.definitions import Kind
 from laketender.storage.store import FileExistsAlreadyError, Storage
 from laketender.table.dialect import dialect_of
-from laketender.table.layout import Layout, layout_of
+from laketender.table.layout import MARKERS_FOLDER, Layout, layout_of
 from laketender.table.meta_columns import META_COLUMNS
 from laketender.table.properties import PATH, write_properties
 from laketender.table.table import Table, TableSettings
@@ -44,7 +44,7 @@ def create_table(
             "`lock` or --lock: `filesystem` on a disk, or `none` if only one of them runs at a time."
         )
     layout = layout_of(spec.version)
-    for folder in (layout.archive_folder, ".hoodie/.aux", ".hoodie/.temp"):
+    for folder in (layout.archive_folder, ".hoodie/.aux", MARKERS_FOLDER):
         storage.make_folder(folder)
     try:
         write_properties(storage, values)

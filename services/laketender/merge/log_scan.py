@@ -101,7 +101,7 @@ class LogScanner:
         """On the logs of this slice and of later ones."""
         claims, names_commit = [], self.timeline.layout.logs_name_their_commit
         for commit in self.timeline.commits:
-            ended = commit.completion_time or commit.time
+            ended = commit.position
             if commit.action.completes_as is not Action.DELTA_COMMIT or not self._counts(commit.time):
                 continue
             if names_commit and ended < file_slice.base_instant:

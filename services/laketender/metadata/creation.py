@@ -6,6 +6,7 @@ from laketender.metadata.definitions import IndexDefinition, Kind, write_definit
 from laketender.metadata.delta_commit import ShardLog, write_delta_commit
 from laketender.metadata.files_index import listing_cells
 from laketender.metadata.reader import CREATION, IndexReader, shard_id
+from laketender.table.layout import MARKERS_FOLDER
 from laketender.table.properties import read_properties, write_properties
 from laketender.table.table import METADATA_FOLDER, Table
 
@@ -80,6 +81,6 @@ def _write_properties(table: Table) -> None:
         values |= {**_WITH_HISTORY, "hoodie.table.initial.version": str(layout.version)}
     else:
         values |= _WITHOUT_HISTORY
-    for folder in (layout.archive_folder, ".hoodie/.temp", ".hoodie/.aux/.bootstrap/.partitions"):
+    for folder in (layout.archive_folder, MARKERS_FOLDER, ".hoodie/.aux/.bootstrap/.partitions"):
         storage.make_folder(folder)
     write_properties(storage, values)

@@ -7,22 +7,21 @@ go; completed. What is to be undone is read from storage, so a rollback that Hud
 from collections import defaultdict
 
 from laketender.errors import BlockedError, DamagedError
-from laketender.formats.log.blocks import BlockKind, Header, write_block
+from laketender.formats.log.blocks import rollback_block
 from laketender.metadata.delta_commit import next_log
 from laketender.metadata.shard import REBUILD
 from laketender.storage.store import join
 from laketender.table.files import BaseFile, FileSlice, data_file, new_write_token
 from laketender.table.instant import Action, Instant, State
+from laketender.table.layout import HEARTBEAT_FOLDER, MARKERS_FOLDER
 from laketender.table.partitions import list_partitions
 from laketender.table.publishing import publish, publish_completed
-from laketender.table.records import encode_record
 from laketender.table.rollback_records import (
-    ROLLBACK_METADATA,
     PartitionRollback,
     RollbackPlan,
     RollbackRequest,
+    encode_rollback_metadata,
     encode_rollback_plan,
-    rollback_metadata,
     rollback_targets,
 )
 from laketender.table.table import Table
@@ -43,7 +42,7 @@ def roll_back(metadata: Table, timeline: Timeline, target: Instant, time: str | 
     """Returns the timeline afterwards. A pending compaction keeps its plan."""
     if target.is_completed and target.action is Action.DELTA_COMMIT:
         for compaction in timeline.completed(Action.COMPACTION, Action.COMMIT):
-            if compaction.time > (target.completion_time or target.time):
+            if compaction.time > target.position:
                 raise BlockedError(
                     f"The metadata table's {compaction} has absorbed {target.time}, which cannot be undone now. "
                     f"{REBUILD}",
@@ -75,17 +74,15 @@ def _carry_out(metadata: Table, timeline: Timeline, time: str, target_time: str)
     elif is_compaction:
         states.pop(State.REQUESTED, None)
     storage.delete_all(path for paths in doomed.values() for path in paths)
-    block = write_block(
-        BlockKind.COMMAND, {Header.INSTANT: time, Header.TARGET_INSTANT: target_time, Header.COMMAND: "0"}
-    )
+    block = rollback_block(time, target_time)
     for one in voided:
         storage.create(join(one.partition, next_log(one, new_write_token())[0]), block)
-    storage.delete_folder(f".hoodie/.temp/{target_time}")
-    storage.delete(f".hoodie/.heartbeat/{target_time}")
+    storage.delete_folder(f"{MARKERS_FOLDER}/{target_time}")
+    storage.delete(f"{HEARTBEAT_FOLDER}/{target_time}")
     for state in sorted(states.keys() - {State.COMPLETED}, reverse=True):
         storage.delete(states[state].path)
     results = {index: PartitionRollback(tuple(map(storage.absolute, paths))) for index, paths in doomed.items()}
-    content = encode_record(ROLLBACK_METADATA, rollback_metadata(time, plan, results, 0))
+    content = encode_rollback_metadata(time, plan, results, 0)
     publish_completed(metadata, timeline, time, Action.ROLLBACK, content)
 
 

@@ -137,7 +137,7 @@ def _check_whole(reader: IndexReader, slices: Sequence[FileSlice], counted: froz
                 continue
             # An index that was dropped and built again has none of its older files.
             born = min(file.modified for file in one.files)
-            if (commit.completion_time or commit.time) >= one.base_instant and commit.modified >= born:
+            if commit.position >= one.base_instant and commit.modified >= born:
                 raise DamagedError(
                     f"{timeline.storage.absolute(stat.path)}, which {commit} wrote, is missing or cut short. {REBUILD}"
                 )

@@ -16,8 +16,9 @@ from laketender.settings import Run
 from laketender.table.clock import format_time, parse_time
 from laketender.table.files import FileGroup, FileSlice, log_to_base_ratio
 from laketender.table.instant import Action, Instant
+from laketender.table.layout import HEARTBEAT_FOLDER
 from laketender.table.timeline import Timeline
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER, LAPSE_SECONDS, liveness
+from laketender.transaction.heartbeat import LAPSE_SECONDS, liveness
 
 COMPACTION_SUFFIX = "001"
 _WRITERS_LIMIT = ("hoodie.metadata.max.deltacommits.when_pending", "1000")
@@ -42,7 +43,7 @@ def plan_metadata_compaction(
 ) -> Plan | NothingDue | Blocked:
     """`now` is a time that was read under the lock, where the layout leaves the choice of time to us."""
     timeline, last = reader.timeline, last_compaction(reader.timeline)
-    deltas = [one for one in timeline.completed(Action.DELTA_COMMIT) if (one.completion_time or one.time) > last]
+    deltas = [one for one in timeline.completed(Action.DELTA_COMMIT) if one.position > last]
     for pending in timeline.pending(Action.COMPACTION, Action.LOG_COMPACTION):
         return _left_unfinished(reader, pending, len(deltas))
     groups = [group for index in reader.indexes for group in reader.view(index).groups.values()]
@@ -86,7 +87,7 @@ def _earliest_undoable(reader: IndexReader) -> Instant | None:
 def _completed_before(timeline: Timeline, file_slice: FileSlice, time: str | None) -> FileSlice:
     if time is None or not timeline.layout.logs_name_their_commit:
         return file_slice
-    later = {one.time for one in timeline.commits if (one.completion_time or one.time) >= time}
+    later = {one.time for one in timeline.commits if one.position >= time}
     return replace(file_slice, logs=tuple(log for log in file_slice.logs if log.instant not in later))
 
 

@@ -16,6 +16,7 @@ from laketender.table.commit_metadata import CommitMetadata, WriteStat, encode_c
 from laketender.table.compaction_plan import CompactionOperation, CompactionPlan, encode_compaction_plan
 from laketender.table.files import BaseFile, GroupKey, base_name, new_write_token
 from laketender.table.instant import Action, State
+from laketender.table.layout import MARKERS_FOLDER
 from laketender.table.meta_columns import META_COLUMNS
 from laketender.table.partitions import open_partition
 from laketender.table.publishing import publish, publish_completed
@@ -44,7 +45,7 @@ def publish_compaction(
         list(pool.map(staging.place, results, (stat.path for stat in stats)))
     commit = CommitMetadata("COMPACT", stats, {"schema": without(reader.schema, META_COLUMNS).text}, compacted=True)
     publish_completed(metadata, reader.timeline, time, Action.COMPACTION, encode_commit(commit, metadata.layout))
-    metadata.storage.delete_folder(f".hoodie/.temp/{time}")
+    metadata.storage.delete_folder(f"{MARKERS_FOLDER}/{time}")
     return stats
 
 

@@ -5,10 +5,11 @@ import time as clock
 from laketender.storage.store import FileInfo, Storage
 from laketender.table.files import data_file
 from laketender.table.instant import Action
+from laketender.table.layout import HEARTBEAT_FOLDER, MARKERS_FOLDER
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER, LAPSE_SECONDS
-from laketender.transaction.markers import MARKERS_FOLDER, last_marked, marked_paths, remove_markers
+from laketender.transaction.heartbeat import LAPSE_SECONDS
+from laketender.transaction.markers import last_marked, marked_paths, remove_markers
 
 
 def find_leftovers(table: Table, timeline: Timeline, grace_seconds: float) -> tuple[str, ...]:

@@ -11,11 +11,12 @@ from laketender.recovery.policy import RecoveryPolicy
 from laketender.settings import Run
 from laketender.storage.locks.protocol import Provider
 from laketender.table.instant import Action, Instant, State
+from laketender.table.layout import HEARTBEAT_FOLDER
 from laketender.table.restore_records import restore_plan
 from laketender.table.rollback_records import rollback_targets
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER, liveness
+from laketender.transaction.heartbeat import liveness
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from laketender.table.rollback_records import decode_rollback_plan
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import load_view
-from laketender.transaction.heartbeat import LAPSE_SECONDS, liveness
+from laketender.transaction.heartbeat import LAPSE_SECONDS, refuse_if_alive
 from laketender.transaction.rollback import roll_back
 from laketender.transaction.served import check_served
 
@@ -81,8 +81,8 @@ def _mend(table: Table, damage: Damage, run: Run) -> str:
 
 def _check_no_one_is_at_work(table: Table, damage: Damage, run: Run) -> None:
     instant = damage.instant
-    if not instant.is_completed and (found := liveness(table, instant, run)).alive:
-        raise BlockedError(found.about(instant), instant.time)
+    if not instant.is_completed:
+        refuse_if_alive(table, instant, run)
     if (age := clock.time() - instant.modified) < LAPSE_SECONDS and not run.take_over:
         raise BlockedError(
             f"The file of {instant} is {max(age, 0):.0f} s old, so Hudi may still be writing it. "

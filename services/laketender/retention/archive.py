@@ -12,10 +12,11 @@ from laketender.retention.history_writer import append_to_history
 from laketender.table.archive_log import log_files
 from laketender.table.history import archived_completion_times
 from laketender.table.instant import Instant, State
+from laketender.table.layout import HEARTBEAT_FOLDER, MARKERS_FOLDER
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 
-_LEFTOVER_FOLDERS = (".hoodie/.temp", ".hoodie/.heartbeat")
+_LEFTOVER_FOLDERS = (MARKERS_FOLDER, HEARTBEAT_FOLDER)
 
 
 def archive_instants(table: Table, timeline: Timeline, instants: Sequence[Instant]) -> None:

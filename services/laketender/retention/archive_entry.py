@@ -75,7 +75,7 @@ _FIELDS: dict[Action, tuple[str | None, ...]] = {
 
 
 def entry_of(instant: Instant, state: State, content: bytes, layout: Layout) -> Record:
-    action = layout.clustering_action if instant.action is Action.CLUSTERING else instant.action
+    action = layout.pending_action(instant.action)
     action = action.completes_as if state is State.COMPLETED else action
     entry: Record = {"commitTime": instant.time, "actionType": action.value, "actionState": state.name}
     field = _FIELDS[action][state - State.REQUESTED]

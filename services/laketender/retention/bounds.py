@@ -49,12 +49,10 @@ def data_table_bounds(data: Timeline) -> Iterator[Bound]:
 def metadata_table_bounds(data: Timeline, metadata: Timeline) -> Iterator[Bound]:
     """For a data table. An index's log block stops counting once its instant is archived."""
     advice = "Run `laketender compact-metadata`."
-    compactions = metadata.completed(Action.COMMIT, Action.COMPACTION)
-    if not compactions:
+    if not (compacted := metadata.last_compaction):
         yield Bound("", f"The metadata table has not been compacted yet. {advice}", "metadata compaction")
         return
-    compacted = compactions[-1].time
-    later = (one.time for one in data.completed() if max(one.time, one.completion_time or "") >= compacted)
+    later = (one.time for one in data.completed() if max(one.time, one.position) >= compacted)
     reason = f"The metadata table was last compacted at {compacted}. {advice}"
     yield Bound(min(later, default=compacted), reason, "metadata compaction")
 
@@ -80,9 +78,7 @@ def replaced_files_remain(time: str) -> Bound:
 def _compaction_trigger(timeline: Timeline, count: int) -> Iterator[Bound]:
     compactions = timeline.completed(Action.COMMIT, Action.COMPACTION)[-1:]
     since = compactions[0].time if compactions else ""
-    deltas = [
-        one for one in timeline if one.action is Action.DELTA_COMMIT and (one.completion_time or one.time) > since
-    ]
+    deltas = [one for one in timeline if one.action is Action.DELTA_COMMIT and one.position > since]
     merges_on_read = any(one.action in (Action.DELTA_COMMIT, Action.COMPACTION) for one in timeline)
     if merges_on_read and (kept := deltas[-count:] if len(deltas) >= count else compactions or deltas):
         reason = f"Compaction's trigger counts {count} delta commits from the last compaction."

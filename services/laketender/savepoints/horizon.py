@@ -22,14 +22,14 @@ class Horizon:
     def instants_beyond(self, timeline: Timeline) -> list[Instant]:
         """Newest first, so that a reader meets only states that the table once had."""
         beyond = [one for one in timeline if one.action.writes_data and self.undoes(one.time)]
-        return sorted(beyond, key=lambda one: (not one.is_completed, one.completion_time or one.time), reverse=True)
+        return sorted(beyond, key=lambda one: (not one.is_completed, one.position), reverse=True)
 
 
 def horizon_of(timeline: Timeline, commit: Instant, dialect: Dialect) -> Horizon:
     def is_beyond(one: Instant) -> bool:
         # A compaction holds what had completed when it was planned, whenever it ran.
         if dialect.restores_by_completion and commit.completion_time and one.action is not Action.COMPACTION:
-            return not one.is_completed or (one.completion_time or one.time) > commit.completion_time
+            return not one.is_completed or one.position > commit.completion_time
         return one.time > commit.time or (one.action in WRITES and not one.is_completed)
 
     verdicts = {one.time: is_beyond(one) for one in timeline if one.action.writes_data}

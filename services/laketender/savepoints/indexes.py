@@ -87,7 +87,7 @@ def _ended_later(view: TableView, data: Timeline, commit: Instant) -> set[str]:
     firsts = {group.slices[0].base_instant for group in view.groups.values()}
     counters = {time for time in firsts if time.startswith("0000") and timeline.is_archived(time)}
     ends = archived_completion_times(timeline.storage, timeline.layout, counters)
-    ends |= {one.time: one.completion_time or one.time for one in timeline.completed(Action.DELTA_COMMIT)}
+    ends |= {one.time: one.position for one in timeline.completed(Action.DELTA_COMMIT)}
     return unfinished | {
         time for time, end in ends.items() if end > commit.completion_time and not data.commit_at(time)
     }

@@ -115,7 +115,7 @@ def _spellings(timeline: Timeline, instants: list[Instant]) -> list[tuple[str, s
     """Hudi finds an instant by its action's name, which changes when a compaction or clustering is unpublished."""
     spelt = []
     for one in instants:
-        pending_name = timeline.layout.clustering_action if one.action is Action.CLUSTERING else one.action
+        pending_name = timeline.layout.pending_action(one.action)
         names = (one.action.completes_as, pending_name) if one.is_completed else (pending_name,)
         spelt += [(one.time, str(name)) for name in dict.fromkeys(names)]
     return spelt

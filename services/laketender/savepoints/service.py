@@ -7,14 +7,14 @@ from laketender.errors import BlockedError, UsageError
 from laketender.outcome import Done, Figure, NothingDue, Outcome, outcome_of
 from laketender.savepoints.planner import check_can_save, commit_to_save, plan_savepoint
 from laketender.settings import DEFAULT_RUN, Run
-from laketender.table.instant import Action, Instant, State
-from laketender.table.publishing import publish, publish_completed
+from laketender.table.instant import Action, Instant
+from laketender.table.publishing import withdraw
 from laketender.table.savepoint_metadata import SavepointMetadata, encode_savepoint, read_savepoint
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView, load_view
 from laketender.transaction.served import check_served
-from laketender.transaction.transaction import refuse_during_restore
+from laketender.transaction.transaction import publish_savepoint, refuse_during_restore
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,8 @@ def _create(table: Table, time: str | None, run: Run, comment: str) -> Outcome:
             return exists
         check_can_save(timeline, commit_to_save(timeline, commit.time))
         _check_no_clean_overlaps(listed, timeline)
-        if timeline.find(commit.time, Action.SAVEPOINT) is None:
-            publish(table, commit.time, Action.SAVEPOINT, State.INFLIGHT)
         content = encode_savepoint(SavepointMetadata(files, "laketender", comment, round(clock.time() * 1000)))
-        publish_completed(table, timeline, commit.time, Action.SAVEPOINT, content)
+        publish_savepoint(table, timeline, commit.time, content)
     return Done(f"Saved commit {commit.time}, pinning {figures['files']} files.", commit.time, figures)
 
 
@@ -99,9 +97,7 @@ def _delete(table: Table, time: str, run: Run) -> Outcome:
         return Done(f"Would delete the savepoint at {time}.", time)
     with table.locked() as timeline:
         refuse_during_restore(timeline)
-        savepoint = find_savepoint(timeline, time)
-        for state in sorted(savepoint.files, reverse=True):
-            table.storage.delete(savepoint.files[state].path)
+        withdraw(table.storage, find_savepoint(timeline, time))
     return Done(f"Deleted the savepoint at {time}. The next clean frees the files that it pinned.", time)
 
 

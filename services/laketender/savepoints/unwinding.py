@@ -14,10 +14,11 @@ from laketender.savepoints.horizon import Horizon
 from laketender.storage.store import Storage
 from laketender.table.files import DataFile, LogFile, data_file
 from laketender.table.instant import Action, Instant, State
+from laketender.table.layout import HEARTBEAT_FOLDER
 from laketender.table.partitions import list_partitions
+from laketender.table.publishing import withdraw
 from laketender.table.rollback_records import RollbackPlan, RollbackRequest
 from laketender.table.timeline import Timeline
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER
 from laketender.transaction.markers import remove_markers
 from laketender.transaction.rollback_files import undo_files
 
@@ -74,8 +75,7 @@ def forget(timeline: Timeline, horizon: Horizon, *unfinished: Action) -> None:
 def _remove(storage: Storage, instant: Instant) -> None:
     remove_markers(storage, instant.time)
     storage.delete(f"{HEARTBEAT_FOLDER}/{instant.time}")
-    for state in sorted(instant.files, reverse=True):
-        storage.delete(instant.files[state].path)
+    withdraw(storage, instant)
 
 
 def _authors(storage: Storage, log: LogFile) -> set[str | None]:

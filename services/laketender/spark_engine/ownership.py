@@ -8,9 +8,10 @@ from laketender.settings import Run
 from laketender.spark_engine.session import Hudi
 from laketender.storage.lease import Owner
 from laketender.table.instant import Instant
+from laketender.table.layout import HEARTBEAT_FOLDER
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER, liveness
+from laketender.transaction.heartbeat import liveness
 from laketender.transaction.transaction import Transaction, claim
 
 

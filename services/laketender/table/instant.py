@@ -61,6 +61,11 @@ class Instant:
         return State.COMPLETED in self.files
 
     @property
+    def position(self) -> str:
+        """Where it stands in the order of completion: its completion time if it has one, or else its own."""
+        return self.completion_time or self.time
+
+    @property
     def began(self) -> float:
         """The file time of its first state."""
         return self.files[min(self.files)].modified

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from laketender.errors import RefusedError
 from laketender.table.instant import Action, State
 
+MARKERS_FOLDER = ".hoodie/.temp"
+HEARTBEAT_FOLDER = ".hoodie/.heartbeat"
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -31,6 +34,10 @@ class Layout:
     index_version: int
     """Of new statistics and secondary indexes; 0 where indexes have no definitions file."""
 
+    def pending_action(self, action: Action) -> Action:
+        """As the requested and inflight files spell it."""
+        return self.clustering_action if action is Action.CLUSTERING else action
+
     def instant_path(self, time: str, action: Action, state: State, completion_time: str | None = None) -> str:
         if state is State.COMPLETED:
             stem = f"{time}_{completion_time}" if self.records_completion else time
@@ -38,7 +45,7 @@ class Layout:
         elif action is Action.COMMIT and state is State.INFLIGHT:
             name = f"{time}.inflight"
         else:
-            name = f"{time}.{self.clustering_action if action is Action.CLUSTERING else action}.{state.name.lower()}"
+            name = f"{time}.{self.pending_action(action)}.{state.name.lower()}"
         return f"{self.timeline_folder}/{name}"
 
 

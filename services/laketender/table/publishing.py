@@ -1,7 +1,10 @@
-"""Writing an instant's files. Only the transaction protocol and the metadata table's commit call these."""
+"""Writing and removing an instant's files. Only the transaction protocol and the metadata table publish any."""
+
+from collections.abc import Iterable
 
 from laketender.errors import CommitFailedError, CommitUnknownError, StorageError
-from laketender.table.instant import Action, State
+from laketender.storage.store import Storage
+from laketender.table.instant import Action, Instant, State
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 
@@ -28,3 +31,9 @@ def publish_completed(table: Table, timeline: Timeline, time: str, action: Actio
             ) from error
         if not landed:
             raise CommitFailedError(f"{action} {time} did not complete. {error}") from error
+
+
+def withdraw(storage: Storage, instant: Instant, states: Iterable[State] = State) -> None:
+    """The latest state goes first, so that what a crash leaves is a state that the instant once had."""
+    for state in sorted(instant.files.keys() & set(states), reverse=True):
+        storage.delete(instant.files[state].path)

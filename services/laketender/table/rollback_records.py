@@ -93,6 +93,12 @@ def decode_rollback_plan(content: bytes) -> RollbackPlan:
     return records.decode_record(content, _plan, ROLLBACK_PLAN)
 
 
+def encode_rollback_metadata(
+    time: str, plan: RollbackPlan, partitions: Mapping[str, PartitionRollback], ms: int
+) -> bytes:
+    return records.encode_record(ROLLBACK_METADATA, rollback_metadata(time, plan, partitions, ms))
+
+
 def rollback_metadata(time: str, plan: RollbackPlan, partitions: Mapping[str, PartitionRollback], ms: int) -> Record:
     """A `ROLLBACK_METADATA` record, which is a completed rollback's file and a part of a restore's."""
     return {

@@ -69,6 +69,11 @@ class Timeline:
         times = [one.time for one in self.commits]
         return next((time for time in times if time not in saved), times[0] if times else None)
 
+    @cached_property
+    def last_compaction(self) -> str:
+        """The time of the newest that completed, or empty. One whose plan is gone looks like a plain commit."""
+        return max((one.time for one in self.completed(Action.COMPACTION, Action.COMMIT)), default="")
+
     def is_archived(self, time: str) -> bool:
         active = time in self._commits_by_time or time in self._pending_times
         return not active and self.start is not None and time < self.start

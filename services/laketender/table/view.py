@@ -103,7 +103,7 @@ def _completion_times(
         newest = max([compacting.get(key, ""), *(file.instant for file in files if isinstance(file, BaseFile))])
         wanted.update(file.instant for file in files if isinstance(file, LogFile) and file.instant < newest)
     archived = archived_completion_times(timeline.storage, timeline.layout, wanted & old)
-    return archived | {commit.time: commit.completion_time or commit.time for commit in timeline.commits}
+    return archived | {commit.time: commit.position for commit in timeline.commits}
 
 
 def _slices(

@@ -60,7 +60,7 @@ def take(
     if plan.action.writes_data:
         _undo_dead_attempt(table, plan, run, adopt)
     with table.locked() as timeline:
-        current = _still_pending(timeline, plan)
+        current = still_pending(timeline, plan)
         if plan.action is not Action.RESTORE:
             refuse_during_restore(timeline)
         if plan.action.writes_data and _must_be_undone(table, timeline, current, run, adopt):
@@ -93,7 +93,7 @@ def resume(table: Table, time: str, action: Action, owner: Owner) -> Transaction
 
 def _undo_dead_attempt(table: Table, plan: Instant, run: Run, adopt: bool) -> None:
     timeline = table.timeline()
-    current = _still_pending(timeline, plan)
+    current = still_pending(timeline, plan)
     if not _must_be_undone(table, timeline, current, run, adopt):
         return
     if current.state is State.INFLIGHT:
@@ -112,7 +112,7 @@ def _must_be_undone(table: Table, timeline: Timeline, plan: Instant, run: Run, a
     return previous is None or bool(rollbacks_of(timeline, plan.time, previous.since))
 
 
-def _still_pending(timeline: Timeline, plan: Instant) -> Instant:
+def still_pending(timeline: Timeline, plan: Instant) -> Instant:
     current = timeline.find(plan.time, plan.action)
     if current is None or current.is_completed:
         raise BlockedError(f"Another runner has just ended {plan}. Run again for any work that is left.", plan.time)

@@ -3,16 +3,17 @@
 import time as clock
 from dataclasses import dataclass, replace
 
+from laketender.errors import BlockedError
 from laketender.settings import DEFAULT_RUN, Run
 from laketender.storage.lease import Owner, Renewer
 from laketender.storage.store import Storage
 from laketender.table.instant import Instant, State
+from laketender.table.layout import HEARTBEAT_FOLDER
 from laketender.table.rollback_records import rollbacks_of
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
 from laketender.transaction.markers import last_marked
 
-HEARTBEAT_FOLDER = ".hoodie/.heartbeat"
 RENEW_SECONDS = 10
 LAPSE_SECONDS = 120
 
@@ -85,6 +86,11 @@ def liveness(table: Table, instant: Instant, run: Run = DEFAULT_RUN, timeline: T
     if owner and _restarted_by_hudi(timeline or table.timeline(), instant, owner, file.modified):
         return _without_heartbeat(table, instant, run)
     return Liveness(False, f"was left by {name} (last heartbeat {age:.0f} s ago)", owner=owner)
+
+
+def refuse_if_alive(table: Table, instant: Instant, run: Run, timeline: Timeline | None = None) -> None:
+    if (found := liveness(table, instant, run, timeline)).alive:
+        raise BlockedError(found.about(instant), instant.time)
 
 
 def _without_heartbeat(table: Table, instant: Instant, run: Run) -> Liveness:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from laketender.storage.store import Storage
-
-MARKERS_FOLDER = ".hoodie/.temp"
+from laketender.table.layout import MARKERS_FOLDER
 
 
 class Mark(StrEnum):

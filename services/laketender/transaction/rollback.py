@@ -17,22 +17,24 @@ from laketender.metadata.commit import undo
 from laketender.outcome import Done, NothingDue
 from laketender.settings import DEFAULT_RUN, Run
 from laketender.table.instant import Action, Instant, State
-from laketender.table.records import encode_record
+from laketender.table.layout import HEARTBEAT_FOLDER
+from laketender.table.publishing import withdraw
 from laketender.table.rollback_records import (
-    ROLLBACK_METADATA,
     RollbackPlan,
     decode_rollback_plan,
+    encode_rollback_metadata,
     encode_rollback_plan,
-    rollback_metadata,
     rollbacks_of,
 )
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
-from laketender.transaction.heartbeat import HEARTBEAT_FOLDER, liveness
+from laketender.transaction.heartbeat import refuse_if_alive
 from laketender.transaction.markers import remove_markers
 from laketender.transaction.rollback_files import undo_files
 from laketender.transaction.rollback_plan import plan_rollback
 from laketender.transaction.transaction import Transaction, claim, request
+
+_PENDING = (State.REQUESTED, State.INFLIGHT)
 
 
 def roll_back(table: Table, target: Instant, run: Run = DEFAULT_RUN, *, drop_plan: bool = False) -> Done | NothingDue:
@@ -44,8 +46,8 @@ def roll_back(table: Table, target: Instant, run: Run = DEFAULT_RUN, *, drop_pla
             if current is None or current.is_completed:
                 return NothingDue(f"{str(target).capitalize()} is no longer pending.")
             rollback = next((one for one in rollbacks_of(timeline, target.time) if not one.is_completed), None)
-            if rollback and (found := liveness(table, rollback, run, timeline)).alive:
-                raise BlockedError(found.about(rollback), rollback.time)
+            if rollback:
+                refuse_if_alive(table, rollback, run, timeline)
             # A pending rollback has judged the target dead already.
             fence = claim(table, timeline, current, Run(take_over=True) if rollback else run)
             held.enter_context(fence)
@@ -92,15 +94,14 @@ def _carry_out(transaction: Transaction, rollback: Instant, drop_plan: bool, res
         _refuse_if_committed(timeline, rollback, plan)
         undo(table, rollback.time, plan.target, undone.kept_logs)
         if (target := timeline.find(plan.target)) and target.action in WRITES:
-            _remove_states(table, target, State.INFLIGHT, State.REQUESTED)
+            withdraw(table.storage, target, _PENDING)
         ms = round((clock.monotonic() - began) * 1000)
-        metadata = rollback_metadata(rollback.time, plan, undone.by_partition(table.storage), ms)
-        return encode_record(ROLLBACK_METADATA, metadata)
+        return encode_rollback_metadata(rollback.time, plan, undone.by_partition(table.storage), ms)
 
     with table.locked() as timeline:
         transaction.complete_with(finish)
         if (target := timeline.find(plan.target)) and target.action not in WRITES:
-            _remove_states(table, target, State.INFLIGHT, *([State.REQUESTED] if drop_plan else []))
+            withdraw(table.storage, target, _PENDING if drop_plan else [State.INFLIGHT])
         remove_markers(table.storage, plan.target)
         table.storage.delete(f"{HEARTBEAT_FOLDER}/{plan.target}")
     figures = {"files_deleted": len(undone.deleted), "logs_voided": len(undone.voided_logs)}
@@ -114,9 +115,3 @@ def _refuse_if_committed(timeline: Timeline, rollback: Instant, plan: RollbackPl
             "Let the Hudi job that began this rollback finish it.",
             rollback.time,
         )
-
-
-def _remove_states(table: Table, instant: Instant, *states: State) -> None:
-    for state in states:
-        if state in instant.files:
-            table.storage.delete(instant.files[state].path)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from laketender.errors import DamagedError
-from laketender.formats.log.blocks import BlockKind, Header, write_block
+from laketender.formats.log.blocks import rollback_block
 from laketender.storage.store import FileInfo, Storage, join
 from laketender.table.files import LogFile, data_file, log_name, new_write_token
 from laketender.table.instant import Action
@@ -83,9 +83,8 @@ def _write_rollback_blocks(storage: Storage, time: str, plan: RollbackPlan, void
         if isinstance(log, LogFile):
             key = (log.partition, log.file_id, log.instant)
             versions[key] = max(versions[key], log.version)
-    header = {Header.INSTANT: time, Header.TARGET_INSTANT: plan.target, Header.COMMAND: "0"}
     for key in sorted(slices):
         partition, file_id, base_instant = key
         path = join(partition, log_name(file_id, base_instant, versions[key] + 1, new_write_token()))
         write_marker(storage, time, path, Mark.APPEND)
-        storage.create(path, write_block(BlockKind.COMMAND, header))
+        storage.create(path, rollback_block(time, plan.target))

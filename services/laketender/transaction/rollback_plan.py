@@ -30,7 +30,7 @@ def plan_rollback(timeline: Timeline, target: Instant) -> RollbackPlan:
             # Hudi copies the size into the metadata table, which takes no zero.
             void = {file.name: max(file.size, 1)}
             requests.append(RollbackRequest(file.partition, file.file_id, file.instant, void=void))
-    action = layout.clustering_action if target.action is Action.CLUSTERING else target.action
+    action = layout.pending_action(target.action)
     return RollbackPlan(target.time, action.completes_as if target.is_completed else action, tuple(requests))
 
 

@@ -29,20 +29,33 @@ from laketender.table.rollback_records import rollbacks_of
 from laketender.table.schema import table_schema
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
-from laketender.transaction.heartbeat import Heartbeat, liveness
+from laketender.transaction.heartbeat import Heartbeat, refuse_if_alive
 from laketender.transaction.markers import Mark, marked_paths, marker_path, remove_markers, write_marker
 
 Validator = Callable[[Timeline], None]
 """Given the timeline as listed under the commit's lock, it raises to stop the commit."""
 
 
-def request(table: Table, timeline: Timeline, action: Action, plan: bytes) -> str:
-    """Publish a plan and return its time. The caller holds the lock, and listed `timeline` under it."""
+def request(
+    table: Table, timeline: Timeline, action: Action, plan: bytes, once_timed: Callable[[], None] = lambda: None
+) -> str:
+    """Publish a plan and return its time. The caller holds the lock, and listed `timeline` under it.
+
+    `once_timed` may raise to stop it, for a check that holds only if it follows the choice of the time.
+    """
     refuse_during_restore(timeline)
     time = table.next_time(timeline)
+    once_timed()
     table.lock.confirm()
     publish(table, time, action, State.REQUESTED, plan)
     return time
+
+
+def publish_savepoint(table: Table, timeline: Timeline, time: str, content: bytes) -> None:
+    """It takes its commit's time, and has no plan and no owner. The caller holds the lock, as for `request`."""
+    if timeline.find(time, Action.SAVEPOINT) is None:
+        publish(table, time, Action.SAVEPOINT, State.INFLIGHT)
+    publish_completed(table, timeline, time, Action.SAVEPOINT, content)
 
 
 def refuse_during_restore(timeline: Timeline) -> None:
@@ -52,8 +65,7 @@ def refuse_during_restore(timeline: Timeline) -> None:
 
 def claim(table: Table, timeline: Timeline, instant: Instant, run: Run, owner: Owner | None = None) -> "Transaction":
     """Own a pending instant as it stands, unless it may have a live owner. The caller holds the lock."""
-    if (found := liveness(table, instant, run, timeline)).alive:
-        raise BlockedError(found.about(instant), instant.time)
+    refuse_if_alive(table, instant, run, timeline)
     transaction = Transaction(table, timeline, instant.time, instant.action, owner)
     transaction.heartbeat.take()
     return transaction

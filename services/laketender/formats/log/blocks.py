@@ -146,6 +146,11 @@ def write_block(kind: BlockKind, header: Mapping[Header, str], content: bytes | 
     return b"".join([MAGIC, struct.pack(">q", length), head, content, struct.pack(">iq", 0, length + len(MAGIC))])
 
 
+def rollback_block(time: str, target: str) -> bytes:
+    """It voids the earlier blocks of the instant `target` in its slice."""
+    return write_block(BlockKind.COMMAND, {Header.INSTANT: time, Header.TARGET_INSTANT: target, Header.COMMAND: "0"})
+
+
 def _read(source: IO[bytes] | pa.Buffer, offset: int, length: int) -> bytes | pa.Buffer:
     if isinstance(source, pa.Buffer):
         return source.slice(offset, length)
