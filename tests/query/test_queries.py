@@ -100,6 +100,19 @@ def test_statistics_never_rule_out_a_row_that_is_made_of_two_files(tmp_path):
     assert ids(snapshot(built.table, where="value = 1", read_optimized=True)) == [1]
 
 
+def test_a_table_that_stays_open_sees_what_others_commit(tmp_path):
+    built = build(tmp_path / "t", indexes=("files", "record_index"))
+    built.insert([0], value=1)
+    held = built.open()
+
+    def values():
+        return sorted(lookup(held, [key(0), key(1)], ["value"]).read_all()["value"].to_pylist())
+
+    assert values() == [1]
+    built.upsert([0, 1], value=2)
+    assert values() == [2, 2]
+
+
 def test_a_lookup_needs_no_index(tmp_path):
     built = build(tmp_path / "t")
     built.insert(range(4))
