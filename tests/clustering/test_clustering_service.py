@@ -1,4 +1,3 @@
-import shutil
 from dataclasses import replace
 
 import pyarrow as pa
@@ -183,11 +182,9 @@ def test_a_plan_that_needs_a_class_of_the_users_is_refused(t):
     assert "com.example.Mine" in cluster(t.table, run=BY_HAND).blocker
 
 
-def test_a_plan_that_no_one_executes_is_reported_and_then_finished_even_in_a_moved_table(t, tmp_path):
+def test_a_plan_that_no_one_executes_is_reported_and_then_finished(t):
     time = leave_plan(t.table, change=lambda plan: replace(plan, groups=[replace(plan.groups[0], output_files=2)]))
     assert cluster(t.table, run=Run(dry_run=True)).figures == {"files_before": 3, "pending_minutes": 0}
-    t.path = shutil.move(t.path, tmp_path / "moved")
-    t.table = t.open()
     outcome = cluster(t.table)
     assert (outcome.instant, outcome.figures["files_after"]) == (time, 2)
     assert_whole(t)

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from laketender.doctor.findings import Chain, Finding, Severity
 
@@ -21,4 +22,9 @@ def command_line(finding: Finding, table: str, options: Mapping[str, object]) ->
     """For a shell. Of the `options` that the doctor was given, it carries on those that the command takes."""
     name, *arguments = finding.command
     flags = [f"--{key}={value}" for key, value in options.items() if key == "config" or needs_lock(finding)]
-    return shlex.join(["laketender", *name.split(), table, *arguments, *flags])
+    words = [table, *arguments, *flags]
+    if table.startswith("-"):
+        # It would pass for an option. A command's own values come before its options.
+        values = list(takewhile(lambda word: not word.startswith("-"), arguments))
+        words = [*arguments[len(values) :], *flags, "--", table, *values]
+    return shlex.join(["laketender", *name.split(), *words])
