@@ -9,9 +9,8 @@ from laketender.metadata.updates import prepare_clean
 from laketender.retention.cleans import delete_files
 from laketender.retention.obsolete import named_files
 from laketender.settings import Run
-from laketender.storage.store import FileInfo
 from laketender.table.clean_records import CleanPlan, by_partition, clean_plan, encode_clean_metadata, encode_clean_plan
-from laketender.table.files import data_file
+from laketender.table.files import named_file
 from laketender.table.instant import Action, Instant
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
@@ -32,8 +31,7 @@ class Cleaned:
 
 
 def sizes_in(view: TableView) -> dict[str, int]:
-    placed = (file for group in view.groups.values() for file_slice in group.slices for file in file_slice.files)
-    return {file.path: file.size for file in (*placed, *view.uncommitted)}
+    return {**{path: file.size for path, file in view.committed.items()}, **view.uncommitted_sizes}
 
 
 def tally(table: Table, time: str | None, plan: CleanPlan, sizes: Mapping[str, int]) -> Cleaned:
@@ -57,7 +55,7 @@ def finish_pending(table: Table, timeline: Timeline, instant: Instant, run: Run)
     plan = clean_plan(timeline, instant)
     paths = plan.paths(table.storage)
     for path in paths:
-        if path.startswith(".hoodie/") or data_file(FileInfo(path, 0, 0)) is None:
+        if path.startswith(".hoodie/") or named_file(path) is None:
             raise RefusedError(
                 f"The plan of {instant} names {path!r}, which is not a data file. Nothing was deleted. "
                 "Find out what wrote the plan; removing its pending files from the timeline drops it.",

@@ -31,7 +31,7 @@ from laketender.table.clustering_plan import OPERATION, ClusteringInput, Cluster
 from laketender.table.commit_metadata import CommitMetadata
 from laketender.table.files import FileSlice, new_write_token
 from laketender.table.instant import Instant
-from laketender.table.schema import table_schema
+from laketender.table.schema import required_schema
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView
@@ -81,9 +81,7 @@ def execute_plan(table: Table, instant: Instant, policy: ClusteringPolicy, run: 
 
 def merger_for(table: Table, timeline: Timeline, plan: Plan, run: Run) -> Merger:
     """It also refuses merge rules, sort columns and file options that would stop the work later."""
-    schema = table_schema(timeline, table.properties)
-    if schema is None:
-        raise DamagedError("The table has data files, but no commit gives its schema. Let Hudi write to it once.")
+    schema = required_schema(timeline, table.properties)
     merger = Merger.of(table, timeline, schema, _memory_bytes(run) // _workers(plan, run) // 2)
     BaseFileOptions.of(table.options)
     if plan.order:

@@ -8,11 +8,11 @@ from laketender.formats.avro.schema import Schema
 from laketender.merge.merger import Merger
 from laketender.settings import MB, Run
 from laketender.storage.parallel import mapped
-from laketender.storage.store import FileInfo, join
+from laketender.storage.store import join
 from laketender.table.compaction_plan import CompactionOperation
-from laketender.table.files import FileSlice, GroupKey, data_file
+from laketender.table.files import FileSlice, GroupKey, named_file
 from laketender.table.instant import Action, Instant
-from laketender.table.schema import table_schema
+from laketender.table.schema import required_schema
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
 from laketender.table.view import TableView, load_view
@@ -22,9 +22,7 @@ _CHECKED: WeakKeyDictionary[Table, tuple[Schema, frozenset[FileSlice]]] = WeakKe
 
 
 def merger_for(table: Table, timeline: Timeline, run: Run, workers: int = 1) -> Merger:
-    schema = table_schema(timeline, table.properties)
-    if schema is None:
-        raise DamagedError("No commit states the table's schema. Let the writer commit once, then run again.")
+    schema = required_schema(timeline, table.properties)
     return Merger.of(table, timeline, schema, run.memory_mb * MB // workers)
 
 
@@ -72,7 +70,7 @@ def _source(view: TableView, plan: Instant, operation: CompactionOperation) -> F
     present = {file.name for file_slice in (group.slices if group else ()) for file in file_slice.files}
     for name in filter(None, (operation.base_name, *operation.log_names)):
         path = join(operation.partition, name)
-        file = data_file(FileInfo(path, 0, 0))
+        file = named_file(path)
         if name in present or (file and not view.timeline.is_committed(file.instant)):
             continue
         if _was_replaced(view.timeline, operation.group):
@@ -86,6 +84,5 @@ def _source(view: TableView, plan: Instant, operation: CompactionOperation) -> F
 
 def _was_replaced(timeline: Timeline, group: GroupKey) -> bool:
     """Then the cleaner may have taken its files, and no reader wants them."""
-    partition, file_id = group
     commits = map(timeline.commit_metadata, timeline.completed(Action.REPLACE_COMMIT, Action.CLUSTERING))
-    return any(file_id in (commit.replaced or {}).get(partition, ()) for commit in commits)
+    return any(group in commit.replaced_groups for commit in commits)

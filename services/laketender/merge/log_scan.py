@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from laketender.errors import DamagedError
 from laketender.formats.log.blocks import Block, BlockKind, Corrupt, read_blocks
-from laketender.storage.store import FileInfo, Storage
+from laketender.storage.store import Storage
 from laketender.table.commit_metadata import WriteStat
-from laketender.table.files import FileSlice, GroupKey, LogFile, data_file
+from laketender.table.files import FileSlice, GroupKey, LogFile, named_file
 from laketender.table.instant import Action
 from laketender.table.timeline import Timeline
 
@@ -112,7 +112,7 @@ class LogScanner:
                     by_group[stat.partition, stat.file_id].append(stat)
                 self._stats[commit.time] = by_group
             for stat in self._stats[commit.time].get(file_slice.group, ()):
-                log, start = data_file(FileInfo(stat.path, 0, 0)), stat.log_offset or 0
+                log, start = named_file(stat.path), stat.log_offset or 0
                 # A commit also lists what its failed tasks left, with no bytes written.
                 if not (isinstance(log, LogFile) and stat.bytes_written):
                     continue

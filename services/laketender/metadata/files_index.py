@@ -9,6 +9,7 @@ from laketender.metadata.definitions import Kind
 from laketender.metadata.keys import ROOT_PARTITION
 from laketender.metadata.payload import FILE_LIST, PARTITION_LIST
 from laketender.metadata.reader import IndexReader
+from laketender.storage.store import join
 from laketender.table.records import Record
 
 ALL_PARTITIONS = "__all_partitions__"
@@ -21,6 +22,11 @@ def listed_files(reader: IndexReader) -> dict[str, dict[str, int]]:
         for key, entries in zip(cells.keys.to_pylist(), FILE_LIST.decode(reader.schema, cells.values), strict=True):
             lists[key.decode()] = {name: entry["size"] for name, entry in entries}
     return {"" if name == ROOT_PARTITION else name: lists.get(name, {}) for name in lists.get(ALL_PARTITIONS, {})}
+
+
+def listed_sizes(reader: IndexReader) -> dict[str, int]:
+    """The same by path."""
+    return {join(folder, name): size for folder, files in listed_files(reader).items() for name, size in files.items()}
 
 
 def listing_cells(schema: Schema, added: Mapping[str, int], deleted: Iterable[str] = ()) -> Cells:

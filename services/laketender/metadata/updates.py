@@ -21,14 +21,16 @@ from laketender.metadata.partition_stats import PartitionRanges
 from laketender.metadata.reader import IndexReader
 from laketender.metadata.record_index import is_partitioned, location_cells
 from laketender.metadata.secondary_index import entry_cells
-from laketender.storage.store import join
-from laketender.table.commit_metadata import NO_PREVIOUS_COMMIT, CommitMetadata, WriteStat
+from laketender.table.commit_metadata import (
+    COMPACTIONS,
+    NO_PREVIOUS_COMMIT,
+    SERVICE_OPERATIONS,
+    CommitMetadata,
+    WriteStat,
+)
 from laketender.table.meta_columns import RECORD_KEY
 from laketender.table.schema import table_schema
 from laketender.table.table import Table
-
-_COMPACTIONS = ("COMPACT", "LOG_COMPACT")
-_SERVICES = (*_COMPACTIONS, "CLUSTER")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def prepare_commit(table: Table, time: str, commit: CommitMetadata, changes: Ind
     stats = [stat for stat in commit.stats if stat.path]
     sizes = {stat.path: stat.size for stat in stats}
     for stat in stats:
-        sizes |= {join(stat.partition, name.rpartition("/")[2]): size for name, size in (stat.cdc_files or {}).items()}
+        sizes |= stat.cdc_sizes
     logs = shard_logs(reader, Kind.FILES, listing_cells(reader.schema, sizes))
     schema = parse_schema(commit.schema) if commit.schema else table_schema(reader.data_timeline, table.properties)
     columns = columns_to_index(reader, schema) if schema else pa.schema([])
@@ -84,11 +86,13 @@ def prepare_commit(table: Table, time: str, commit: CommitMetadata, changes: Ind
     logs += shard_logs(reader, Kind.BLOOM_FILTERS, files.filters)
     if Kind.COLUMN_STATS in reader.indexes:
         logs += shard_logs(reader, Kind.COLUMN_STATS, range_cells(reader, columns, files.ranges))
-    if not (commit.compacted or commit.operation in _COMPACTIONS):
+    if not (commit.compacted or commit.operation in COMPACTIONS):
         logs += _key_logs(reader, time, changes or _changes_in_base_files(reader, commit, stats))
     ranges = files.by_partition() if Kind.PARTITION_STATS in reader.indexes else {}
     shards = shards_of(reader, {log.index for log in logs})
-    return IndexUpdate(again, reader.definitions, shards, logs, columns, ranges, commit.operation not in _SERVICES)
+    return IndexUpdate(
+        again, reader.definitions, shards, logs, columns, ranges, commit.operation not in SERVICE_OPERATIONS
+    )
 
 
 def prepare_clean(table: Table, deleted_paths: Collection[str]) -> IndexUpdate:
@@ -131,7 +135,7 @@ def _key_logs(reader: IndexReader, time: str, changes: IndexChanges) -> list[Sha
 
 def _changes_in_base_files(reader: IndexReader, commit: CommitMetadata, stats: Sequence[WriteStat]) -> IndexChanges:
     secondary = [one for one in reader.definitions.values() if one.kind is Kind.SECONDARY_INDEX]
-    if commit.operation in _SERVICES:
+    if commit.operation in SERVICE_OPERATIONS:
         secondary = []
     if secondary and any(stat.previous_commit != NO_PREVIOUS_COMMIT for stat in stats):
         raise ValueError("a write that changes rows under a secondary index must say what they were")

@@ -34,15 +34,11 @@ class Plan:
     """The plan on the timeline, if it is one that was left unfinished."""
 
 
-def last_compaction(timeline: Timeline) -> str:
-    return max((one.time for one in timeline.completed(Action.COMPACTION, Action.COMMIT)), default="")
-
-
 def plan_metadata_compaction(
     reader: IndexReader, policy: MetadataCompactionPolicy, run: Run, now: str | None = None
 ) -> Plan | NothingDue | Blocked:
     """`now` is a time that was read under the lock, where the layout leaves the choice of time to us."""
-    timeline, last = reader.timeline, last_compaction(reader.timeline)
+    timeline, last = reader.timeline, reader.timeline.last_compaction
     deltas = [one for one in timeline.completed(Action.DELTA_COMMIT) if one.position > last]
     for pending in timeline.pending(Action.COMPACTION, Action.LOG_COMPACTION):
         return _left_unfinished(reader, pending, len(deltas))

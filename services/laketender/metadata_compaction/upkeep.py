@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from laketender.metadata.reader import IndexReader
-from laketender.metadata_compaction.planner import last_compaction
 from laketender.metadata_compaction.policy import MetadataCompactionPolicy
 from laketender.retention.archive import archive_instants
 from laketender.retention.bounds import Bound, data_table_bounds
@@ -25,9 +24,8 @@ class Upkeep:
 
 
 def archivable(timeline: Timeline, data_timeline: Timeline, policy: MetadataCompactionPolicy) -> Selection:
-    compacted = last_compaction(timeline)
     reason = "Logs count only while their commits are active, or until a compaction has taken them in."
-    bounds = [Bound(compacted, reason, "metadata compaction"), *data_table_bounds(data_timeline)]
+    bounds = [Bound(timeline.last_compaction, reason, "metadata compaction"), *data_table_bounds(data_timeline)]
     return select_instants(timeline, policy.keep_min, policy.keep_max, bounds)
 
 

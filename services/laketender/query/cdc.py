@@ -65,8 +65,8 @@ def _around(timeline: Timeline, commit: Instant) -> tuple[Moment, Moment]:
 def _check_files_remain(view: TableView, commit: Instant) -> None:
     """The cleaner's boundary says that the state after a commit remains, but not always the state before it."""
     metadata, (before, _) = view.timeline.commit_metadata(commit), _around(view.timeline, commit)
-    needed = {(partition, file_id) for partition, ids in (metadata.replaced or {}).items() for file_id in ids}
-    needed |= {(one.partition, one.file_id) for one in metadata.stats if "0" <= one.previous_commit < commit.time}
+    updated = {(one.partition, one.file_id) for one in metadata.stats if "0" <= one.previous_commit < commit.time}
+    needed = metadata.replaced_groups | updated
     if any(key not in view.groups or before.slice_of(view.groups[key]) is None for key in needed):
         raise UsageError(f"The changes of commit {commit.time} need files that the cleaner has removed. Start later.")
 

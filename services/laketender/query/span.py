@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from laketender.errors import RefusedError, UsageError
 from laketender.query.moment import check_not_cleaned, instant_time, position_of
+from laketender.table.commit_metadata import SERVICE_OPERATIONS
 from laketender.table.history import read_history, read_manifest
 from laketender.table.instant import Instant
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
 
 EARLIEST = "earliest"
-_SERVICES = ("COMPACT", "LOG_COMPACT", "CLUSTER")
 _WAY_OUT = f"Read the table afresh from `{EARLIEST}`, and let the cleaner retain more commits."
 
 
@@ -52,7 +52,7 @@ class Span:
     def writes(self) -> list[Instant]:
         """The commits that changed rows. A finished service may be known only by its operation."""
         commits = (one for one in self.commits if one.action in WRITES)
-        return [one for one in commits if self.timeline.commit_metadata(one).operation not in _SERVICES]
+        return [one for one in commits if self.timeline.commit_metadata(one).operation not in SERVICE_OPERATIONS]
 
     def holds(self, position: str) -> bool:
         return self.since < position <= self.until

@@ -2,14 +2,13 @@
 
 import time as clock
 
-from laketender.storage.store import FileInfo, Storage
-from laketender.table.files import data_file
+from laketender.storage.store import Storage
 from laketender.table.instant import Action
 from laketender.table.layout import HEARTBEAT_FOLDER, MARKERS_FOLDER
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.transaction.heartbeat import LAPSE_SECONDS
-from laketender.transaction.markers import last_marked, marked_paths, remove_markers
+from laketender.transaction.markers import last_marked, marked_files, remove_markers
 
 
 def find_leftovers(table: Table, timeline: Timeline, grace_seconds: float) -> tuple[str, ...]:
@@ -45,5 +44,4 @@ def _pending_times(timeline: Timeline) -> set[str]:
 
 def _delete_marked_files(storage: Storage, time: str) -> None:
     """A task that outlived its rollback wrote them, and they would pass for committed once archival passed them."""
-    files = (data_file(FileInfo(path, 0, 0)) for path in marked_paths(storage, time))
-    storage.delete_all(file.path for file in files if file and file.instant == time)
+    storage.delete_all(file.path for file in marked_files(storage, time) if file.instant == time)

@@ -65,7 +65,7 @@ def _uncleaned_replacements(timeline: Timeline) -> Iterator[Bound]:
         boundary, reach = clean.boundary or cleans[-1].time, clean.reach or ""
     for commit in timeline.completed(Action.REPLACE_COMMIT, Action.CLUSTERING):
         passed = commit.time < boundary or (reach > boundary and commit.time <= reach)
-        if not passed and any((timeline.commit_metadata(commit).replaced or {}).values()):
+        if not passed and timeline.commit_metadata(commit).replaced_groups:
             yield replaced_files_remain(commit.time)
             return
 

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 
 from laketender.errors import BlockedError
 from laketender.metadata.commit import apply
-from laketender.metadata.files_index import listed_files
+from laketender.metadata.files_index import listed_sizes
 from laketender.metadata.reader import IndexReader
 from laketender.metadata.updates import prepare_listing
 from laketender.savepoints.horizon import Horizon
 from laketender.savepoints.unwinding import erase_files, forget, plan_erasure, unpublish
-from laketender.storage.store import join
 from laketender.table.history import archived_completion_times
 from laketender.table.instant import Action, Instant
 from laketender.table.properties import write_properties
@@ -68,13 +67,10 @@ def unwind_indexes(table: Table, plan: IndexRestore, restore_time: str) -> None:
 def square_files_index(table: Table, timeline: Timeline, restore_time: str) -> None:
     """Unwinding also undid the index's record of later cleans and rollbacks, whose effects on storage stay."""
     if reader := IndexReader.of(table, timeline):
-        listed = {
-            join(folder, name): size for folder, files in listed_files(reader).items() for name, size in files.items()
-        }
+        listed = listed_sizes(reader)
         view = load_view(timeline, tolerant=True)
-        stored = {file.path: file.size for group in view.groups.values() for one in group.slices for file in one.files}
-        added = {path: size for path, size in stored.items() if size > listed.get(path, 0)}
-        gone = listed.keys() - stored.keys() - {file.path for file in view.uncommitted}
+        added = {path: file.size for path, file in view.committed.items() if file.size > listed.get(path, 0)}
+        gone = listed.keys() - view.committed.keys() - view.uncommitted_sizes.keys()
         apply(table, restore_time, prepare_listing(table, added, sorted(gone)))
 
 

@@ -57,9 +57,8 @@ def first_lost_group(view: TableView, horizon: Horizon) -> str | None:
     for instant in (one for one in timeline.commits if not horizon.undoes(one.time)):
         commit = timeline.commit_metadata(instant)
         written |= {(stat.partition, stat.file_id): stat.path for stat in commit.stats if stat.path}
-        for partition, file_ids in (commit.replaced or {}).items():
-            for file_id in file_ids:
-                written.pop((partition, file_id), None)
+        for key in commit.replaced_groups:
+            written.pop(key, None)
     for key, path in written.items():
         if key not in view.groups or horizon.undoes(view.groups[key].slices[0].base_instant):
             return f"{path} is gone"

@@ -18,8 +18,8 @@ from laketender.savepoints.planner import first_lost_group
 from laketender.savepoints.service import find_savepoint
 from laketender.savepoints.unwinding import Erasure, erase_files, forget, plan_erasure, unpublish
 from laketender.settings import DEFAULT_RUN, Run
-from laketender.storage.store import FileInfo, Storage
-from laketender.table.files import data_file
+from laketender.storage.store import Storage
+from laketender.table.files import named_file
 from laketender.table.instant import Action, Instant
 from laketender.table.restore_records import RestorePlan, encode_restore_metadata, encode_restore_plan, restore_plan
 from laketender.table.rollback_records import PartitionRollback
@@ -140,7 +140,7 @@ def _check_nothing_is_in_the_way(table: Table, timeline: Timeline, horizon: Hori
 
 def _check_files_are_there(timeline: Timeline, savepoint: Instant, horizon: Horizon) -> None:
     view = load_view(timeline, tolerant=True)
-    stored = {file.path: file for group in view.groups.values() for one in group.slices for file in one.files}
+    stored = view.committed
     for file in stored.values():
         if horizon.undoes(file.instant) and timeline.is_archived(file.instant):
             raise BlockedError(
@@ -161,7 +161,7 @@ def _check_files_are_there(timeline: Timeline, savepoint: Instant, horizon: Hori
 
 
 def _is_beyond(path: str, horizon: Horizon) -> bool:
-    file = data_file(FileInfo(path, 0, 0))
+    file = named_file(path)
     return file is not None and horizon.undoes(file.instant)
 
 

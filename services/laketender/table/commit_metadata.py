@@ -6,12 +6,16 @@ from dataclasses import dataclass, field, fields
 
 from laketender.errors import DamagedError
 from laketender.storage.paths import require_inside
+from laketender.storage.store import join
 from laketender.table import records
 from laketender.table.collector import few_collections
 from laketender.table.layout import Layout
 from laketender.table.records import FLAG, INT, LONG, TEXT, TEXT_MAP, TEXTS, Record, array_of, map_of, optional, record
 
 NO_PREVIOUS_COMMIT = "null"
+COMPACTIONS = ("COMPACT", "LOG_COMPACT")
+SERVICE_OPERATIONS = (*COMPACTIONS, "CLUSTER")
+"""Those that move rows and change none."""
 _MANY_STATS_BYTES = 1 << 20
 
 
@@ -41,6 +45,11 @@ class WriteStat:
     logs_compacted: int = 0
     log_bytes_compacted: int = 0
 
+    @property
+    def cdc_sizes(self) -> dict[str, int]:
+        """By path. `cdc_files` may hold bare names."""
+        return {join(self.partition, name.rpartition("/")[2]): size for name, size in (self.cdc_files or {}).items()}
+
 
 @dataclass(frozen=True)
 class CommitMetadata:
@@ -58,8 +67,11 @@ class CommitMetadata:
     @property
     def file_groups(self) -> frozenset[tuple[str, str]]:
         """Each partition and file id that was written to or replaced."""
-        replaced = ((partition, file_id) for partition, ids in (self.replaced or {}).items() for file_id in ids)
-        return frozenset((*((stat.partition, stat.file_id) for stat in self.stats), *replaced))
+        return self.replaced_groups.union((stat.partition, stat.file_id) for stat in self.stats)
+
+    @property
+    def replaced_groups(self) -> frozenset[tuple[str, str]]:
+        return frozenset((partition, file_id) for partition, ids in (self.replaced or {}).items() for file_id in ids)
 
 
 _STAT_FIELDS = {

@@ -60,6 +60,11 @@ def data_file(info: FileInfo) -> BaseFile | LogFile | None:
     return None
 
 
+def named_file(path: str) -> BaseFile | LogFile | None:
+    """The same for a path that comes from a plan, a commit or a marker. Its size and time are 0."""
+    return data_file(FileInfo(path, 0, 0))
+
+
 def new_write_token() -> str:
     """Tells one attempt's files from another's."""
     return f"0-{random.SystemRandom().randrange(1, 10**9)}-0"

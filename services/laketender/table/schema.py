@@ -1,12 +1,12 @@
 """The table's current schema."""
 
+from laketender.errors import DamagedError
 from laketender.formats.avro.schema import Schema, parse_schema, without
 from laketender.formats.parquet.footer import read_footer
+from laketender.table.commit_metadata import SERVICE_OPERATIONS
 from laketender.table.meta_columns import META_COLUMNS
 from laketender.table.properties import TableProperties
 from laketender.table.timeline import Timeline
-
-_SERVICE_OPERATIONS = ("COMPACT", "LOG_COMPACT", "CLUSTER", "INDEX")
 
 
 def table_schema(timeline: Timeline, properties: TableProperties) -> Schema | None:
@@ -18,6 +18,13 @@ def table_schema(timeline: Timeline, properties: TableProperties) -> Schema | No
     return without(schema, META_COLUMNS) if set(META_COLUMNS) & set(schema.names) else schema
 
 
+def required_schema(timeline: Timeline, properties: TableProperties) -> Schema:
+    """For a service that is about to rewrite rows."""
+    if (schema := table_schema(timeline, properties)) is None:
+        raise DamagedError("No commit states the table's schema. Let the writer commit once, then run again.")
+    return schema
+
+
 def _committed(timeline: Timeline) -> str | None:
     """A service only repeats the schema that it found, which may be stale, so a writer's word comes first."""
     repeated = None
@@ -25,7 +32,7 @@ def _committed(timeline: Timeline) -> str | None:
         commit = timeline.commit_metadata(instant)
         if commit.schema is None or parse_schema(commit.schema).kind != "record":
             continue
-        if commit.operation not in _SERVICE_OPERATIONS:
+        if commit.operation not in (*SERVICE_OPERATIONS, "INDEX"):
             return commit.schema
         repeated = repeated or commit.schema
     return repeated

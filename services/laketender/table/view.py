@@ -38,6 +38,11 @@ class TableView:
         return [group.current for group in self.live_groups]
 
     @cached_property
+    def committed(self) -> Mapping[str, DataFile]:
+        """The files of every slice, superseded ones too, by path."""
+        return {file.path: file for group in self.groups.values() for one in group.slices for file in one.files}
+
+    @cached_property
     def uncommitted_sizes(self) -> Mapping[str, int]:
         return {file.path: file.size for file in self.uncommitted}
 
@@ -84,10 +89,9 @@ def _pending_plans(timeline: Timeline) -> tuple[dict[GroupKey, Instant], dict[In
 
 def _replaced_groups(timeline: Timeline) -> dict[GroupKey, str]:
     return {
-        (partition, file_id): instant.time
+        key: instant.time
         for instant in reversed(timeline.completed(Action.REPLACE_COMMIT, Action.CLUSTERING))
-        for partition, file_ids in (timeline.commit_metadata(instant).replaced or {}).items()
-        for file_id in file_ids
+        for key in timeline.commit_metadata(instant).replaced_groups
     }
 
 

@@ -6,15 +6,14 @@ from contextlib import contextmanager, suppress
 from laketender.errors import BlockedError, CommitUnknownError, LaketenderError
 from laketender.settings import DEFAULT_RUN, Run
 from laketender.storage.lease import Owner
-from laketender.storage.store import FileExistsAlreadyError, FileInfo
-from laketender.table.files import data_file
+from laketender.storage.store import FileExistsAlreadyError
 from laketender.table.instant import Action, Instant, State
 from laketender.table.publishing import publish
 from laketender.table.rollback_records import rollbacks_of
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.transaction.heartbeat import liveness
-from laketender.transaction.markers import marked_paths, remove_markers
+from laketender.transaction.markers import marked_files, remove_markers
 from laketender.transaction.rollback import finish_rollback, roll_back
 from laketender.transaction.rollback_plan import is_wholly_of
 from laketender.transaction.transaction import Transaction, claim, refuse_during_restore
@@ -121,8 +120,8 @@ def still_pending(timeline: Timeline, plan: Instant) -> Instant:
 
 def _clear_leftovers(timeline: Timeline, plan: Instant) -> None:
     """Of an attempt whose rollback was cut short. Hudi's kind of markers would hide ours from its own rollback."""
-    files = (data_file(FileInfo(path, 0, 0)) for path in marked_paths(timeline.storage, plan.time))
-    timeline.storage.delete_all(f.path for f in files if f and is_wholly_of(timeline, f, plan.time, plan.action))
+    files = marked_files(timeline.storage, plan.time)
+    timeline.storage.delete_all(f.path for f in files if is_wholly_of(timeline, f, plan.time, plan.action))
     remove_markers(timeline.storage, plan.time)
 
 

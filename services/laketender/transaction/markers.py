@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from laketender.storage.store import Storage
+from laketender.table.files import DataFile, named_file
 from laketender.table.layout import MARKERS_FOLDER
 
 
@@ -29,6 +30,10 @@ def marker_path(time: str, path: str, mark: Mark) -> str:
 
 def marked_paths(storage: Storage, time: str) -> set[str]:
     return {marker[1] for marker in map(_MARKER.fullmatch, _marker_names(storage, time)) if marker}
+
+
+def marked_files(storage: Storage, time: str) -> list[DataFile]:
+    return [file for file in map(named_file, marked_paths(storage, time)) if file]
 
 
 def last_marked(storage: Storage, time: str) -> float:

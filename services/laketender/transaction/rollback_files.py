@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from laketender.errors import DamagedError
 from laketender.formats.log.blocks import rollback_block
-from laketender.storage.store import FileInfo, Storage, join
-from laketender.table.files import LogFile, data_file, log_name, new_write_token
+from laketender.storage.store import Storage, join
+from laketender.table.files import LogFile, data_file, log_name, named_file, new_write_token
 from laketender.table.instant import Action
 from laketender.table.partitions import list_partitions
 from laketender.table.rollback_records import PartitionRollback, RollbackPlan, RollbackRequest
@@ -52,7 +52,7 @@ def undo_files(timeline: Timeline, time: str, plan: RollbackPlan) -> UndoneFiles
         doomed, voided = doomed + voided, []
     doomed = list(dict.fromkeys(doomed))
     for path in doomed:
-        file = data_file(FileInfo(path, 0, 0))
+        file = named_file(path)
         if file is None or not is_wholly_of(timeline, file, plan.target, Action(plan.action)):
             raise DamagedError(
                 f"Rollback {time} would delete {path}, which {plan.target} did not write. Nothing was deleted. "
@@ -77,9 +77,9 @@ def _write_rollback_blocks(storage: Storage, time: str, plan: RollbackPlan, void
     """One for each slice, after every log that it has and every one that the target has only announced."""
     slices = {(request.partition, request.file_id, request.base_instant) for request in plan.requests if request.void}
     listing = list_partitions(storage, {partition for partition, _, _ in slices})
-    known = [*(file for files in listing.values() for file in files), *(FileInfo(path, 0, 0) for path in voided)]
+    known = [*(data_file(file) for files in listing.values() for file in files), *map(named_file, voided)]
     versions: dict[tuple[str, str, str], int] = defaultdict(int)
-    for log in map(data_file, known):
+    for log in known:
         if isinstance(log, LogFile):
             key = (log.partition, log.file_id, log.instant)
             versions[key] = max(versions[key], log.version)

@@ -1,16 +1,16 @@
 """Finding what an instant wrote: by its markers, and by listing, since markers can be lost."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from laketender.errors import DamagedError
 from laketender.formats.log.blocks import Block, read_blocks
-from laketender.storage.store import FileInfo, Storage
+from laketender.storage.store import Storage
 from laketender.table.files import DataFile, LogFile, data_file
 from laketender.table.instant import Action, Instant
 from laketender.table.partitions import list_partitions
 from laketender.table.rollback_records import RollbackPlan, RollbackRequest
 from laketender.table.timeline import Timeline
-from laketender.transaction.markers import marked_paths
+from laketender.transaction.markers import marked_files
 
 # How far the file times of one store may be out of order.
 TIME_SLACK_SECONDS = 5
@@ -18,9 +18,10 @@ TIME_SLACK_SECONDS = 5
 
 def plan_rollback(timeline: Timeline, target: Instant) -> RollbackPlan:
     storage, layout = timeline.storage, timeline.layout
-    marked = _data_files(FileInfo(path, 0, 0) for path in marked_paths(storage, target.time))
+    marked = {file.path: file for file in marked_files(storage, target.time)}
     listing = list_partitions(storage, _partitions(timeline, target, marked))
-    files = marked | _data_files(info for infos in listing.values() for info in infos)
+    listed = (data_file(info) for infos in listing.values() for info in infos)
+    files = marked | {file.path: file for file in listed if file}
     shares_logs = not layout.logs_name_their_commit and target.action.completes_as is Action.DELTA_COMMIT
     requests = []
     for path, file in sorted(files.items()):
@@ -38,10 +39,6 @@ def is_wholly_of(timeline: Timeline, file: DataFile, time: str, action: Action) 
     """Where logs are named for their slice, those that carry a compaction's time hold later writes."""
     later_writes = isinstance(file, LogFile) and action is Action.COMPACTION
     return file.instant == time and not (later_writes and not timeline.layout.logs_name_their_commit)
-
-
-def _data_files(infos: Iterable[FileInfo]) -> dict[str, DataFile]:
-    return {file.path: file for file in map(data_file, infos) if file}
 
 
 def _partitions(timeline: Timeline, target: Instant, marked: dict[str, DataFile]) -> Collection[str] | None:

@@ -21,7 +21,6 @@ from laketender.metadata.served import check_indexes
 from laketender.metadata.updates import IndexChanges, IndexUpdate, prepare_commit
 from laketender.settings import Run
 from laketender.storage.lease import Owner
-from laketender.storage.store import join
 from laketender.table.commit_metadata import CommitMetadata, encode_commit
 from laketender.table.instant import Action, Instant, State
 from laketender.table.publishing import publish, publish_completed
@@ -213,5 +212,4 @@ class Transaction:
 
 
 def _paths(commit: CommitMetadata) -> set[str]:
-    changes = (join(stat.partition, name.rpartition("/")[2]) for stat in commit.stats for name in stat.cdc_files or ())
-    return {*(stat.path for stat in commit.stats), *changes}
+    return {path for stat in commit.stats for path in (stat.path, *stat.cdc_sizes)}

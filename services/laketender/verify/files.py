@@ -6,20 +6,16 @@ from contextlib import suppress
 from laketender.errors import DamagedError
 from laketender.formats.log.blocks import Block, read_blocks
 from laketender.metadata.definitions import Kind
-from laketender.metadata.files_index import listed_files
+from laketender.metadata.files_index import listed_sizes
 from laketender.metadata.reader import IndexReader
-from laketender.storage.store import FileInfo, join
+from laketender.storage.store import join
 from laketender.table.clean_records import clean_plan
-from laketender.table.files import BaseFile, DataFile, GroupKey, LogFile, data_file
+from laketender.table.files import BaseFile, DataFile, GroupKey, LogFile, named_file
 from laketender.table.instant import Action, Instant
 from laketender.table.savepoint_metadata import savepointed_files
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView
 from laketender.verify.report import STORAGE, Findings
-
-
-def committed_files(view: TableView) -> dict[str, DataFile]:
-    return {file.path: file for group in view.groups.values() for one in group.slices for file in one.files}
 
 
 def find_orphans(view: TableView, later: Timeline) -> list[DataFile]:
@@ -36,14 +32,14 @@ def check_commits(view: TableView, stored: Mapping[str, DataFile], findings: Fin
         commit = timeline.commit_metadata(instant)
         for stat in commit.stats:
             named.add(stat.path)
-            file, expected = stored.get(stat.path), data_file(FileInfo(stat.path, stat.size, 0))
+            file, expected = stored.get(stat.path), named_file(stat.path)
             if isinstance(file, BaseFile) and stat.size and file.size != stat.size:
                 example = f"{file.path} has {file.size} bytes, and {instant} wrote {stat.size}"
                 findings.add(STORAGE, "a base file has changed", example)
             is_lost = file is None and stat.path not in cleaned and (stat.partition, stat.file_id) not in replaced
             if is_lost and expected and stat.bytes_written != 0 and not _is_superseded(view, expected, instant):
                 findings.add(STORAGE, "a committed file is missing", f"{stat.path}, of {instant}")
-        replaced |= {(partition, one) for partition, ids in (commit.replaced or {}).items() for one in ids}
+        replaced |= commit.replaced_groups
     for path, file in stored.items():
         names_its_writer = isinstance(file, BaseFile) or (timeline.layout.logs_name_their_commit and not _is_cdc(file))
         if names_its_writer and file.size and timeline.commit_at(file.instant) and path not in named:
@@ -56,7 +52,7 @@ def check_promises(view: TableView, stored: Mapping[str, DataFile], findings: Fi
     for savepoint in timeline.completed(Action.SAVEPOINT):
         for path in sorted(savepointed_files(timeline, savepoint) - stored.keys()):
             # It may name later logs too, which a restore or a rollback has taken since.
-            if isinstance(file := data_file(FileInfo(path, 0, 0)), BaseFile) and timeline.is_committed(file.instant):
+            if isinstance(file := named_file(path), BaseFile) and timeline.is_committed(file.instant):
                 findings.add(STORAGE, "a savepoint's file is missing", f"{path}, of {savepoint}")
     for plan in (one for one in timeline.pending(Action.COMPACTION) if one not in view.unreadable_plans):
         for operation in timeline.compaction_plan(plan).operations:
@@ -68,16 +64,14 @@ def check_promises(view: TableView, stored: Mapping[str, DataFile], findings: Fi
 
 def check_files_index(reader: IndexReader, view: TableView, stored: Mapping[str, DataFile], findings: Findings) -> None:
     timeline = view.timeline
-    listed = {
-        join(folder, name): size for folder, files in listed_files(reader).items() for name, size in files.items()
-    }
+    listed = listed_sizes(reader)
     for path, file in stored.items():
         if path not in listed and _must_be_listed(timeline, file):
             findings.add(Kind.FILES, "a committed file is not listed", path)
         elif isinstance(file, BaseFile) and listed.get(path, file.size) != file.size:
             findings.add(Kind.FILES, "a size is wrong", f"{path} has {file.size} bytes, not {listed[path]}")
     being_cleaned = _cleaned(timeline, timeline.pending(Action.CLEAN))
-    for path in sorted(listed.keys() - stored.keys() - {file.path for file in view.uncommitted} - being_cleaned):
+    for path in sorted(listed.keys() - stored.keys() - view.uncommitted_sizes.keys() - being_cleaned):
         findings.add(Kind.FILES, "a listed file does not exist", path)
 
 
@@ -86,7 +80,7 @@ def _is_cdc(file: DataFile) -> bool:
 
 
 def _is_of_a_failed_write(timeline: Timeline, path: str) -> bool:
-    file = data_file(FileInfo(path, 0, 0))
+    file = named_file(path)
     return file is not None and not timeline.is_committed(file.instant)
 
 

@@ -15,7 +15,7 @@ from laketender.table.view import load_view
 from laketender.transaction.served import check_served
 from laketender.transaction.transaction import refuse_during_restore
 from laketender.verify.contents import check_contents
-from laketender.verify.files import check_commits, check_files_index, check_promises, committed_files, find_orphans
+from laketender.verify.files import check_commits, check_files_index, check_promises, find_orphans
 from laketender.verify.report import STORAGE, TIMELINE, Findings, Report
 
 _MOST_PASSES = 3
@@ -51,7 +51,7 @@ def _one_pass(table: Table, run: Run) -> Report:
         opened = IndexReader.of(table, timeline)
         indexes = opened if opened and _check_timeline(opened.timeline, "metadata table", findings) else None
     view = load_view(timeline)
-    stored, orphans = committed_files(view), find_orphans(view, table.timeline())
+    stored, orphans = view.committed, find_orphans(view, table.timeline())
     with findings.reading(STORAGE):
         check_commits(view, stored, findings)
         check_promises(view, stored, findings)
