@@ -18,7 +18,7 @@ from laketender.clustering.planner import Group
 from laketender.clustering.sort_order import SortOrder
 from laketender.clustering.sorting import order_of
 from laketender.clustering.spill import scratch_folder
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import whole
 from laketender.formats.parquet.chunks import Chunk
 from laketender.formats.parquet.encoding import encode
 from laketender.formats.parquet.values import MisfitError

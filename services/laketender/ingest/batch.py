@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import UsageError
+from laketender.formats.arrays import whole
 from laketender.formats.avro.defaults import default_array
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema
 from laketender.ingest.columns import cast_column, conform, named_as, with_zoned_timestamps
 from laketender.ingest.grouping import latest, oldest_first

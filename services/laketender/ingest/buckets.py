@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import DamagedError, UsageError
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import whole
 from laketender.formats.javatext import java_hash
 from laketender.ingest.target import Target
 from laketender.table.files import FileGroup

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import whole
 from laketender.formats.avro.schema import Field, Schema, nullable
 from laketender.formats.log.blocks import BlockKind, Header, write_block
 from laketender.formats.log.content import records_content

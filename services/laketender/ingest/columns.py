@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import UsageError
+from laketender.formats.arrays import whole
 from laketender.formats.avro.arrow import arrow_type, avro_field
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema, parse_schema, with_fields
 from laketender.table.meta_columns import META_COLUMNS
 

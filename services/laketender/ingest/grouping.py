@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import whole
 from laketender.ingest.keys import given_values
 
 

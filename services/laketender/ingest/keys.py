@@ -7,9 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import RefusedError, UsageError
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import field_values, whole
 from laketender.formats.javatext import java_text, named_key
-from laketender.merge.fields import field_values
 from laketender.table.properties import TableProperties
 
 DEFAULT_PARTITION = "__HIVE_DEFAULT_PARTITION__"

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from laketender.errors import RefusedError
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import whole
 from laketender.formats.parquet.footer import read_footer
 from laketender.ingest.buckets import bucket_file_ids
 from laketender.ingest.grouping import split

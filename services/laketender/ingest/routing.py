@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import UsageError
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import whole
 from laketender.ingest.batch import IS_DELETE
 from laketender.ingest.group_write import NO_ROWS, GroupWrite, deleting
 from laketender.ingest.grouping import latest, split

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import UsageError
+from laketender.formats.arrays import whole
 from laketender.formats.avro.arrow import arrow_type
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema, project
 from laketender.ingest.columns import as_arrow, conform, folded_name, storable_name
 from laketender.ingest.policy import IngestPolicy

@@ -1,13 +1,12 @@
 """Values that were written under an older schema, in the types of the table's schema. Columns match by name."""
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
 from laketender.errors import RefusedError
+from laketender.formats.arrays import dense_offsets, whole
 from laketender.formats.avro.arrow import arrow_type, to_arrow
 from laketender.formats.avro.defaults import default_array
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Field, Schema
 from laketender.formats.javatext import java_text
 
@@ -94,9 +93,11 @@ def _evolved(values: pa.Array, schema: Schema) -> pa.Array:
         entries = values.cast(pa.list_(pa.struct([have.key_field, have.item_field])))
         keys, items = entries.flatten().flatten()
         items = _evolved(items, schema.items)
-        return pa.MapArray.from_arrays(_offsets(entries), keys.cast(pa.string()), items, want, mask=mask)
+        return pa.MapArray.from_arrays(dense_offsets(entries), keys.cast(pa.string()), items, want, mask=mask)
     if types.is_list(want) and (types.is_list(have) or types.is_large_list(have)):
-        return pa.ListArray.from_arrays(_offsets(values), _evolved(values.flatten(), schema.items), want, mask=mask)
+        return pa.ListArray.from_arrays(
+            dense_offsets(values), _evolved(values.flatten(), schema.items), want, mask=mask
+        )
     raise _MisfitError("they are nested differently")
 
 
@@ -116,10 +117,6 @@ def _children(values: pa.Array, schema: Schema) -> list[pa.Array]:
         _evolved(stored[field.name], field.schema) if field.name in stored else default_array(field, len(values))
         for field in schema.fields
     ]
-
-
-def _offsets(lists: pa.Array) -> pa.Array:
-    return pa.array(np.concatenate([[0], np.cumsum(lists.value_lengths().fill_null(0).to_numpy())]), pa.int32())
 
 
 def _widened(values: pa.Array, want: pa.DataType) -> pa.Array:

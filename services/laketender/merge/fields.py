@@ -1,12 +1,11 @@
 """What the merge reads from a row: its key, and whether it marks itself as deleted."""
 
-from typing import TypeAlias
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import DamagedError
+from laketender.formats.arrays import Values, field_values, flags
 from laketender.formats.javatext import java_text, named_key
 from laketender.merge.payloads import Fill
 from laketender.merge.rules import MergeRules
@@ -15,21 +14,6 @@ from laketender.table.meta_columns import RECORD_KEY
 
 OPERATION = "_hoodie_operation"
 IS_DELETED = "_hoodie_is_deleted"
-
-Values: TypeAlias = pa.Array | pa.ChunkedArray
-
-
-def field_values(rows: pa.Table, path: str) -> Values | None:
-    """A column, or with dots a field within one. None where the rows lack it."""
-    if rows.schema.get_field_index(path) >= 0:
-        return rows[path]
-    column, *inner = path.split(".")
-    values = rows[column] if rows.schema.get_field_index(column) >= 0 else None
-    for name in inner:
-        if values is None or not pa.types.is_struct(values.type) or name not in values.type.names:
-            return None
-        values = pc.struct_field(values, name)
-    return values
 
 
 def top_columns(paths: tuple[str, ...]) -> set[str]:
@@ -76,8 +60,3 @@ def placeholders(values: Values, rules: MergeRules) -> np.ndarray:
     if rules.fill is Fill.UNAVAILABLE and values.type in (pa.string(), pa.binary()):
         return flags(pc.equal(values, pa.scalar(rules.unavailable, values.type)))
     return np.zeros(len(values), bool)
-
-
-def flags(truths: Values) -> np.ndarray:
-    """A null counts as false."""
-    return np.asarray((truths.fill_null(False) if truths.null_count else truths).to_numpy(zero_copy_only=False), bool)

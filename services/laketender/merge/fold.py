@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from laketender.errors import RefusedError
+from laketender.formats.arrays import field_values, flags, whole
 from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.defaults import default_array
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Field
 from laketender.formats.native.loader import run
 from laketender.merge.changes import INCOMPARABLE, Changes, Shape
-from laketender.merge.fields import field_values, flags, placeholders, row_kinds
+from laketender.merge.fields import placeholders, row_kinds
 from laketender.merge.ordering import is_unordered, ordering_values, payload_ranks, table_ranks
 from laketender.merge.rules import MergeRules
 from laketender.merge.verdicts import Kind, Verdict, verdict_table

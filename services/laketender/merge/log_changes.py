@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import DamagedError, RefusedError
+from laketender.formats.arrays import flags, whole
 from laketender.formats.avro.arrow import to_arrow
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema, parse_schema
 from laketender.formats.log.blocks import Block, BlockKind
 from laketender.formats.log.content import read_pieces
@@ -18,7 +18,7 @@ from laketender.formats.log.deletes import read_deletes
 from laketender.merge.base_reader import open_parquet, parquet_errors, read_group
 from laketender.merge.changes import INCOMPARABLE, Changes, Shape
 from laketender.merge.evolution import evolved
-from laketender.merge.fields import flags, record_keys
+from laketender.merge.fields import record_keys
 from laketender.merge.rules import WAY_OUT, MergeRules
 from laketender.storage.paths import require_inside
 from laketender.table.meta_columns import PARTITION_PATH

@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import RefusedError
+from laketender.formats.arrays import Values, flags, whole
 from laketender.formats.avro.defaults import default_array
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Field
 from laketender.merge.base_reader import BaseReader
 from laketender.merge.changes import Changes
-from laketender.merge.fields import Values, flags, key_columns, placeholders, record_keys, top_columns
+from laketender.merge.fields import key_columns, placeholders, record_keys, top_columns
 from laketender.merge.fold import Fold, Supply, Versions, play
 from laketender.merge.ordering import ordering_values
 from laketender.merge.payloads import Fill

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from laketender.formats.arrays import whole
 from laketender.formats.avro.arrow import arrow_type
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Field, Schema
 from laketender.formats.parquet.values import MisfitError
 from laketender.merge.base_reader import BaseReader

@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from laketender.formats.arrays import whole
 from laketender.formats.avro.arrow import to_arrow
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema
 from laketender.merge.base_reader import BaseReader
 from laketender.merge.meeting import Meeting, marked, overlaid

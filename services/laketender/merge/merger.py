@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import UsageError
+from laketender.formats.arrays import Values, flags, whole
 from laketender.formats.avro.arrow import to_arrow
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema, with_fields
 from laketender.formats.log.blocks import BlockKind
 from laketender.formats.log.deletes import read_deletes
 from laketender.merge.base_reader import BaseReader
 from laketender.merge.changes import Changes, Shape
 from laketender.merge.evolution import ALLOW_DROP, check_columns, evolved
-from laketender.merge.fields import Values, flags, key_columns, marker_columns, top_columns
+from laketender.merge.fields import key_columns, marker_columns, top_columns
 from laketender.merge.file_schema import file_schema
 from laketender.merge.held_changes import HeldChanges
 from laketender.merge.log_changes import block_columns, data_changes, delete_changes

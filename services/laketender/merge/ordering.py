@@ -8,10 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import DamagedError, RefusedError
+from laketender.formats.arrays import field_values, flags, whole
 from laketender.formats.avro.arrow import to_arrow
-from laketender.formats.avro.encode import whole
 from laketender.formats.avro.schema import Schema
-from laketender.merge.fields import field_values, flags
 from laketender.merge.payloads import Ranking
 from laketender.merge.rules import WAY_OUT, MergeRules
 

@@ -10,9 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from laketender.errors import StorageError
+from laketender.formats.arrays import Values
 from laketender.formats.javatext import java_hash
 from laketender.merge.changes import Changes, Shape
-from laketender.merge.fields import Values
 from laketender.merge.meeting import KeyFilter
 
 _KEY, _POSITION = "?key", "?position"

@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from laketender.errors import DamagedError
+from laketender.formats.arrays import field_values
 from laketender.formats.javatext import java_text
 from laketender.formats.log.blocks import Block, BlockKind, read_blocks
 from laketender.formats.log.content import read_records
-from laketender.metadata.ranges import Range, column_at, order, range_of, union
+from laketender.metadata.ranges import Range, order, range_of, union
 from laketender.storage.store import Storage
 
 
@@ -38,7 +39,7 @@ def footer_ranges(file: pq.ParquetFile, columns: pa.Schema) -> dict[str, Range]:
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     found = {}
     for column in columns:
-        stored = column_at(shape, column.name)
+        stored = field_values(shape, column.name)
         if stored is None or column.name not in leaves:
             found[column.name] = Range(nulls=footer.num_rows, count=footer.num_rows)
             continue
@@ -55,7 +56,7 @@ def rows_ranges(rows: pa.Table, columns: pa.Schema) -> dict[str, Range]:
     """Of those columns that the rows have."""
     found = {}
     for column in columns:
-        if (values := column_at(rows, column.name)) is not None:
+        if (values := field_values(rows, column.name)) is not None:
             became_text = pa.types.is_string(column.type) and pa.types.is_floating(values.type)
             found[column.name] = range_of(java_text(values) if became_text else values.cast(column.type, safe=False))
     return found

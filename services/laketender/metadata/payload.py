@@ -7,9 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from laketender.formats.arrays import whole
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.decode import decode_records
-from laketender.formats.avro.encode import encode_records, whole
+from laketender.formats.avro.encode import encode_records
 from laketender.formats.avro.schema import Schema, parse_schema
 from laketender.formats.hfile.cells import Cells, binary
 from laketender.table.layout import Layout

@@ -51,16 +51,5 @@ def range_of(values: pa.Array | pa.ChunkedArray) -> Range:
     return Range(low, high, values.null_count, len(values))
 
 
-def column_at(rows: pa.Table, name: str) -> pa.ChunkedArray | None:
-    """A column, or with dots in the name a field inside one."""
-    first, *steps = [name] if name in rows.column_names else name.split(".")
-    values = rows[first] if first in rows.column_names else None
-    for step in steps:
-        if values is None or not pa.types.is_struct(values.type) or values.type.get_field_index(step) < 0:
-            return None
-        values = pc.struct_field(values, step)
-    return values
-
-
 def _order(value: pa.Scalar) -> tuple[bool, Any]:
     return order(plain(value))

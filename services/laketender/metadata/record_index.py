@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import whole
 from laketender.formats.hfile.cells import Cells, binary, concat
 from laketender.metadata.definitions import Kind
 from laketender.metadata.payload import LOCATION, tombstones

@@ -6,12 +6,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import CommitFailedError
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import field_values, whole
 from laketender.formats.hfile.cells import Cells, binary, concat
 from laketender.formats.javatext import java_text
 from laketender.metadata.definitions import IndexDefinition, Kind
 from laketender.metadata.payload import SECONDARY_ENTRY, tombstones
-from laketender.metadata.ranges import column_at
 from laketender.metadata.reader import IndexReader
 from laketender.table.meta_columns import RECORD_KEY
 
@@ -59,7 +58,7 @@ def entry_cells(reader: IndexReader, index: IndexDefinition, before: pa.Table | 
 def _keys(rows: pa.Table | None, index: IndexDefinition, with_nulls: bool) -> pa.Array:
     if rows is None or not len(rows):
         return binary([])
-    values = column_at(rows, index.columns[0])
+    values = field_values(rows, index.columns[0])
     if values is None:
         raise CommitFailedError(f"The index {index.name} was created during this write, which is undone. Run again.")
     texts = _escaped(value_text(values, index), index)

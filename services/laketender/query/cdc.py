@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import UsageError
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import whole
 from laketender.query.moment import Moment, position_of
 from laketender.query.scan import DEFAULT_MEMORY, Scan, as_stream
 from laketender.query.span import Span

@@ -7,7 +7,7 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.merge.fields import Values, field_values
+from laketender.formats.arrays import Values, field_values
 
 
 class Operator(StrEnum):

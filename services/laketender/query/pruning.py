@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 import pyarrow as pa
 
 from laketender.errors import DamagedError
-from laketender.merge.fields import field_values
+from laketender.formats.arrays import field_values
 from laketender.metadata.column_stats import indexed_columns, ranges_of_files
 from laketender.metadata.definitions import Kind
 from laketender.metadata.ranges import Range, union

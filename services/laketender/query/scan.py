@@ -7,9 +7,10 @@ from functools import cached_property
 import pyarrow as pa
 
 from laketender.errors import UsageError
+from laketender.formats.arrays import Values
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.schema import Schema, parse_schema
-from laketender.merge.fields import Values, top_columns
+from laketender.merge.fields import top_columns
 from laketender.merge.merger import Merger
 from laketender.query.conditions import Condition
 from laketender.query.interleaving import interleaved

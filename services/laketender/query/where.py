@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pyarrow as pa
 
 from laketender.errors import UsageError
-from laketender.merge.fields import field_values
+from laketender.formats.arrays import field_values
 from laketender.query.conditions import Comparison, Condition, Junction, Operator
 
 _TOKEN = re.compile(r"""\s*('(?:[^']|'')*'|"[^"]*"|`[^`]*`|[-+]?\.?\d(?:[eE][-+]|[\w.])*|[\w.]+|<=|>=|<>|!=|==|\S)""")

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.formats.avro.encode import whole
+from laketender.formats.arrays import field_values, whole
 from laketender.merge.changes import Changes
 from laketender.merge.spill import Spill
 from laketender.metadata.definitions import IndexDefinition, Kind
 from laketender.metadata.keys import shard_numbers
-from laketender.metadata.ranges import column_at
 from laketender.metadata.reader import IndexReader
 from laketender.metadata.record_index import scan_locations
 from laketender.metadata.secondary_index import routing_keys, scan_entries, value_text
@@ -37,7 +36,7 @@ class KeyCheck:
         if self.index.kind is Kind.RECORD_INDEX:
             values = pa.repeat(f"{file_slice.partition}/{file_slice.file_id}", len(keys))
         else:
-            column = column_at(rows, self.index.columns[0])
+            column = field_values(rows, self.index.columns[0])
             values = pa.nulls(len(keys), pa.string()) if column is None else value_text(column, self.index)
         self._add(keys, values, in_index=False)
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import UsageError
+from laketender.formats.arrays import whole
 from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.defaults import default_array
 from laketender.formats.avro.program import Program, item, leaf
@@ -42,13 +43,6 @@ def _encode(schema: Schema, rows: pa.Table, framed: bool) -> tuple[pa.Buffer, np
     if good < count:
         raise UsageError(f"Row {good + 1} has a decimal with more digits than its column holds.")
     return out[: int(offsets[-1])], offsets
-
-
-def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """A column in one piece, copied only if it is in several."""
-    if isinstance(column, pa.Array):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 @dataclass

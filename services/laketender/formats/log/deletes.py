@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from laketender.errors import USE_SPARK, DamagedError, RefusedError
+from laketender.formats.arrays import whole
 from laketender.formats.avro.decode import decode_records
-from laketender.formats.avro.encode import encode_records, whole
+from laketender.formats.avro.encode import encode_records
 from laketender.formats.avro.schema import NULL, Field, Schema, nullable
 from laketender.formats.log.blocks import Block
 from laketender.formats.log.content import require_decodable

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import LaketenderError
+from laketender.formats.arrays import dense_offsets
 
 _WIDTH = b"laketender.decimal_width"
 VARIABLE_WIDTH = 0
@@ -46,11 +47,11 @@ def stored(array: pa.Array, field: pa.Field, leaves: list[pa.Array], null_parent
         array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
         keys, items = stored(array.flatten(), kind.field(0), leaves).flatten()
         kind = pa.map_(keys.type, kind.item_field.with_type(items.type))
-        return pa.MapArray.from_arrays(_offsets(array), keys, items, kind, mask=mask)
+        return pa.MapArray.from_arrays(dense_offsets(array), keys, items, kind, mask=mask)
     if pa.types.is_list(kind):
         items = stored(array.flatten(), kind.value_field, leaves)
         return pa.ListArray.from_arrays(
-            _offsets(array), items, pa.list_(kind.value_field.with_type(items.type)), mask=mask
+            dense_offsets(array), items, pa.list_(kind.value_field.with_type(items.type)), mask=mask
         )
     if array.type not in (kind, pa.dictionary(pa.int32(), kind)):
         array = array.cast(kind)
@@ -61,11 +62,6 @@ def stored(array: pa.Array, field: pa.Field, leaves: list[pa.Array], null_parent
         # Arrow's writer rejects these nulls, though their parents hide them.
         return pa.Array.from_buffers(array.type, len(array), [None, *array.buffers()[1:]], offset=array.offset)
     return array
-
-
-def _offsets(lists: pa.Array) -> pa.Array:
-    lengths = lists.value_lengths().fill_null(0).to_numpy()
-    return pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
 
 
 def decimal_bytes(decimals: pa.Array, width: int) -> pa.Array:

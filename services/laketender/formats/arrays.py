@@ -1,0 +1,40 @@
+"""Small things about Arrow arrays that every layer needs."""
+
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Values: TypeAlias = pa.Array | pa.ChunkedArray
+
+
+def whole(column: Values) -> pa.Array:
+    """A column in one piece, copied only if it is in several."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def field_values(rows: pa.Table, path: str) -> Values | None:
+    """A column, or with dots a field within one. None where the rows lack it."""
+    if rows.schema.get_field_index(path) >= 0:
+        return rows[path]
+    column, *inner = path.split(".")
+    values = rows[column] if rows.schema.get_field_index(column) >= 0 else None
+    for name in inner:
+        if values is None or not pa.types.is_struct(values.type) or name not in values.type.names:
+            return None
+        values = pc.struct_field(values, name)
+    return values
+
+
+def flags(truths: Values) -> np.ndarray:
+    """A null counts as false."""
+    return np.asarray((truths.fill_null(False) if truths.null_count else truths).to_numpy(zero_copy_only=False), bool)
+
+
+def dense_offsets(lists: pa.Array) -> pa.Array:
+    """Into the lists' flattened items."""
+    lengths = lists.value_lengths().fill_null(0).to_numpy()
+    return pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
