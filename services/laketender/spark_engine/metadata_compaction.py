@@ -1,7 +1,7 @@
 """Compaction of the metadata table as Hudi's writer does it: under the lock, with its own cleaning and archival."""
 
 from laketender.metadata.reader import IndexReader
-from laketender.metadata_compaction.planner import Plan, last_compaction, plan_metadata_compaction
+from laketender.metadata_compaction.planner import Plan, plan_metadata_compaction
 from laketender.metadata_compaction.policy import MetadataCompactionPolicy
 from laketender.outcome import Done, Figure, NothingDue, Outcome
 from laketender.settings import Run
@@ -21,8 +21,8 @@ def compact_metadata(hudi: Hudi, policy: MetadataCompactionPolicy, run: Run) -> 
         return Done(f"Would have Hudi compact {len(plan.slices)} file groups of the metadata table.", None, figures)
     error = hudi.client("prepare", {METADATA_DELTA_COMMITS: "1"})
     timeline = hudi.table.metadata_table().timeline()
-    time = last_compaction(timeline)
-    if time == last_compaction(reader.timeline) or (commit := timeline.commit_at(time)) is None:
+    time = timeline.last_compaction
+    if time == reader.timeline.last_compaction or (commit := timeline.commit_at(time)) is None:
         return without_effect(error, "that the metadata table cannot be compacted yet")
     stats = timeline.commit_metadata(commit).stats
     figures = {

@@ -80,7 +80,7 @@ def spelt_both_ways(**settings: object) -> dict[str, str]:
 
 
 def _indexes(table: Table) -> dict[str, str]:
-    """Just those that the table has: Hudi drops one that is off, and builds one that is on."""
+    """Just those that the table has: Hudi drops one that is off."""
     found = read_definitions(table)
     records = found.get(Kind.RECORD_INDEX)
     switches = {
@@ -92,6 +92,8 @@ def _indexes(table: Table) -> dict[str, str]:
         "global.record.level.index.enable": records and not records.is_partitioned,
         "record.level.index.enable": records and records.is_partitioned,
         "auto.delete.partitions": False,
+        # Otherwise Hudi looks for indexes to build, after which 1.2.0 cannot commit beside an expression index.
+        "index.async": True,
     }
     options = {f"hoodie.metadata.{name}": str(bool(on)).lower() for name, on in switches.items()}
     statistics = found.get(Kind.COLUMN_STATS)
