@@ -24,8 +24,7 @@ from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy
 from laketender.spark_engine.settings import Engine, SparkSettings
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.table.clock import parse_zone
-from laketender.table.dialect import dialect_of
-from laketender.table.layout import LAYOUTS
+from laketender.table.dialect import check_release
 from laketender.table.table import TableSettings
 
 T = TypeVar("T")
@@ -145,7 +144,7 @@ def _table(name: str, path: str, defaults: Layer, own: Layer, node: Node) -> Tab
     if zone := settings.timezone:
         _at(general["timezone"].node, lambda: parse_zone(zone))
     if settings.writer:
-        _at(general["writer"].node, lambda: dialect_of(settings.writer, LAYOUTS[min(LAYOUTS)]))
+        _at(general["writer"].node, lambda: check_release(settings.writer))
     table = _build(TableConfig, general, node, name=name, path=path, settings=settings)
     table = _with_spark(table, general, _merged(defaults, own, SPARK_CONF), node)
     mentioned = (service for service in Service if service in defaults or service in own)

@@ -12,6 +12,7 @@ from laketender.formats.avro.schema import Schema
 from laketender.ingest.columns import with_zoned_timestamps
 from laketender.ingest.policy import Index, TableSpec
 from laketender.merge import payloads
+from laketender.merge.rules import COMMIT_TIME_MODE, EVENT_TIME_MODE, STRATEGY_IDS
 from laketender.metadata.creation import create_metadata_table
 from laketender.metadata.definitions import Kind
 from laketender.storage.store import FileExistsAlreadyError, Storage
@@ -23,8 +24,6 @@ from laketender.table.table import Table, TableSettings
 
 KEYS_PER_SHARD = 2_000_000
 FEWEST_SHARDS = 2
-_EVENT_TIME_STRATEGY = "eeb8d96f-b1e4-49fd-bbf8-28ac514178e5"
-_COMMIT_TIME_STRATEGY = "ce9acb64-bde0-424c-9b91-f6ebba25356d"
 _KEY_GENERATORS = {"SIMPLE": "Simple", "COMPLEX": "Complex", "NON_PARTITION": "Nonpartitioned"}
 
 
@@ -83,7 +82,6 @@ def new_properties(storage: Storage, columns: pa.Schema, spec: TableSpec) -> dic
     values = {
         "hoodie.table.name": name,
         "hoodie.table.type": spec.table_type.name,
-        "hoodie.table.version": str(layout.version),
         "hoodie.table.create.schema": schema.text,
         "hoodie.table.base.file.format": "PARQUET",
         "hoodie.table.timeline.timezone": "UTC",
@@ -93,7 +91,9 @@ def new_properties(storage: Storage, columns: pa.Schema, spec: TableSpec) -> dic
         "hoodie.datasource.write.hive_style_partitioning": "false",
         # Unescaped, a value with a slash would open a partition inside another.
         "hoodie.datasource.write.partitionpath.urlencode": "true",
-        **_of_version(layout, spec),
+        **layout.properties,
+        **_of_keys(layout, spec),
+        **_of_merging(layout, spec),
         **_of_index(spec),
     }
     return {key: value for key, value in values.items() if value} | dict(spec.properties)
@@ -112,40 +112,32 @@ def _check_columns(schema: Schema, spec: TableSpec) -> None:
                 raise UsageError(f"The {role} columns must be distinct and hold plain values, which {name} breaks.")
 
 
-def _of_version(layout: Layout, spec: TableSpec) -> dict[str, str]:
+def _of_keys(layout: Layout, spec: TableSpec) -> dict[str, str]:
     simple = len(spec.key) == len(spec.partition_by) == 1
     generator = "SIMPLE" if simple else "COMPLEX" if spec.partition_by else "NON_PARTITION"
-    if len(spec.ordering) > 1 and layout.version < 9:
-        raise UsageError(f"Table version {layout.version} takes one ordering column. Choose one, or use version 9.")
+    if layout.names_merge_mode:
+        return {"hoodie.table.keygenerator.type": generator}
+    return {"hoodie.table.keygenerator.class": f"org.apache.hudi.keygen.{_KEY_GENERATORS[generator]}KeyGenerator"}
+
+
+def _of_merging(layout: Layout, spec: TableSpec) -> dict[str, str]:
     ordering = ",".join(spec.ordering)
-    before_9 = {
+    mode = EVENT_TIME_MODE if ordering else COMMIT_TIME_MODE
+    if layout.names_ordering_fields:
+        return {
+            "hoodie.record.merge.mode": mode,
+            "hoodie.table.ordering.fields": ordering,
+            "hoodie.table.format": "native",
+        }
+    if len(spec.ordering) > 1:
+        raise UsageError(f"Table version {layout.version} takes one ordering column. Choose one, or use version 9.")
+    by_payload = {
         "hoodie.table.precombine.field": ordering,
         "hoodie.compaction.payload.class": payloads.DEFAULT if ordering else payloads.OVERWRITE,
     }
-    from_8 = {
-        "hoodie.table.initial.version": str(layout.version),
-        "hoodie.table.keygenerator.type": generator,
-        "hoodie.record.merge.mode": "EVENT_TIME_ORDERING" if ordering else "COMMIT_TIME_ORDERING",
-        "hoodie.archivelog.folder": "history",
-        "hoodie.timeline.layout.version": "2",
-        "hoodie.timeline.path": "timeline",
-        "hoodie.timeline.history.path": "history",
-    }
-    return {
-        6: {
-            **before_9,
-            "hoodie.table.keygenerator.class": f"org.apache.hudi.keygen.{_KEY_GENERATORS[generator]}KeyGenerator",
-            "hoodie.compaction.record.merger.strategy": _EVENT_TIME_STRATEGY,
-            "hoodie.archivelog.folder": "archived",
-            "hoodie.timeline.layout.version": "1",
-        },
-        8: {
-            **before_9,
-            **from_8,
-            "hoodie.record.merge.strategy.id": _EVENT_TIME_STRATEGY if ordering else _COMMIT_TIME_STRATEGY,
-        },
-        9: {**from_8, "hoodie.table.ordering.fields": ordering, "hoodie.table.format": "native"},
-    }[layout.version]
+    if layout.names_merge_mode:
+        return {**by_payload, "hoodie.record.merge.mode": mode, "hoodie.record.merge.strategy.id": STRATEGY_IDS[mode]}
+    return {**by_payload, "hoodie.compaction.record.merger.strategy": STRATEGY_IDS[EVENT_TIME_MODE]}
 
 
 def _of_index(spec: TableSpec) -> dict[str, str]:

@@ -9,13 +9,14 @@ from laketender.table.dialect import Dialect
 from laketender.table.properties import TableProperties
 from laketender.table.table import Table
 
-_EVENT_TIME, _COMMIT_TIME, _CUSTOM = "EVENT_TIME_ORDERING", "COMMIT_TIME_ORDERING", "CUSTOM"
-_STRATEGIES = {
-    "eeb8d96f-b1e4-49fd-bbf8-28ac514178e5": _EVENT_TIME,
-    "ce9acb64-bde0-424c-9b91-f6ebba25356d": _COMMIT_TIME,
-    "00000000-0000-0000-0000-000000000000": _CUSTOM,
+EVENT_TIME_MODE, COMMIT_TIME_MODE, CUSTOM_MODE = "EVENT_TIME_ORDERING", "COMMIT_TIME_ORDERING", "CUSTOM"
+STRATEGY_IDS = {
+    EVENT_TIME_MODE: "eeb8d96f-b1e4-49fd-bbf8-28ac514178e5",
+    COMMIT_TIME_MODE: "ce9acb64-bde0-424c-9b91-f6ebba25356d",
+    CUSTOM_MODE: "00000000-0000-0000-0000-000000000000",
 }
-_MODES = {payloads.OVERWRITE: _COMMIT_TIME, payloads.DEFAULT: _EVENT_TIME, payloads.EVENT_TIME: _EVENT_TIME}
+_STRATEGIES = {strategy: mode for mode, strategy in STRATEGY_IDS.items()}
+_MODES = {payloads.OVERWRITE: COMMIT_TIME_MODE, payloads.DEFAULT: EVENT_TIME_MODE, payloads.EVENT_TIME: EVENT_TIME_MODE}
 _FILLS = {"": Fill.NONE, "NONE": Fill.NONE, "IGNORE_DEFAULTS": Fill.DEFAULTS, "FILL_UNAVAILABLE": Fill.UNAVAILABLE}
 _MERGE_PROPERTY = "hoodie.record.merge.property."
 _SPARK_MERGER = "org.apache.hudi.HoodieSparkRecordMerger"
@@ -49,7 +50,7 @@ def merge_rules(table: Table) -> MergeRules:
     name, mode = _payload_class(stated), _mode(stated)
     markers = _delete_markers(options)
     key_fields = () if stated.has_meta_fields else stated.key_fields
-    if dialect.precombines_logs or mode == _CUSTOM:
+    if dialect.precombines_logs or mode == CUSTOM_MODE:
         if dialect.precombines_logs:
             name = payloads.EVENT_TIME if _SPARK_MERGER in mergers else name or payloads.OVERWRITE
         payload = _payload(name)
@@ -57,7 +58,7 @@ def merge_rules(table: Table) -> MergeRules:
         return MergeRules(
             dialect, stated.ordering_fields, payload, payload.fill, delete_markers=markers, key_fields=key_fields
         )
-    ordering = stated.ordering_fields if mode == _EVENT_TIME else ()
+    ordering = stated.ordering_fields if mode == EVENT_TIME_MODE else ()
     fill = _FILLS.get(partial_mode := stated.get("hoodie.table.partial.update.mode").upper())
     if fill is None:
         raise RefusedError(f"The partial update mode {partial_mode} is not served. {WAY_OUT}", partial_mode)
@@ -89,8 +90,8 @@ def _mode(stated: TableProperties) -> str:
         return mode
     # Version 6 stores the event-time strategy beside any payload, so the payload comes first.
     if name := _payload_class(stated):
-        return _MODES.get(name, _CUSTOM)
-    return _STRATEGIES.get(strategy, _EVENT_TIME if stated.ordering_fields else _COMMIT_TIME)
+        return _MODES.get(name, CUSTOM_MODE)
+    return _STRATEGIES.get(strategy, EVENT_TIME_MODE if stated.ordering_fields else COMMIT_TIME_MODE)
 
 
 def _merger_classes(options: TableProperties) -> tuple[str, ...]:

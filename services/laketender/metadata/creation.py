@@ -7,7 +7,7 @@ from laketender.metadata.delta_commit import ShardLog, write_delta_commit
 from laketender.metadata.files_index import listing_cells
 from laketender.metadata.reader import CREATION, IndexReader, shard_id
 from laketender.table.layout import MARKERS_FOLDER
-from laketender.table.properties import read_properties, write_properties
+from laketender.table.properties import INDEXES_KEY, write_properties
 from laketender.table.table import METADATA_FOLDER, Table
 
 _STATISTICS_SHARDS = 2
@@ -20,16 +20,8 @@ _PROPERTIES = {
     "hoodie.datasource.write.drop.partition.columns": "false",
     "hoodie.compaction.payload.class": "org.apache.hudi.metadata.HoodieMetadataPayload",
 }
-_WITHOUT_HISTORY = {
-    "hoodie.timeline.layout.version": "1",
-    "hoodie.archivelog.folder": "archived",
-    "hoodie.table.keygenerator.class": "org.apache.hudi.metadata.HoodieTableMetadataKeyGenerator",
-}
-_WITH_HISTORY = {
-    "hoodie.timeline.layout.version": "2",
-    "hoodie.timeline.path": "timeline",
-    "hoodie.timeline.history.path": "history",
-    "hoodie.archivelog.folder": "history",
+_BY_CLASS = {"hoodie.table.keygenerator.class": "org.apache.hudi.metadata.HoodieTableMetadataKeyGenerator"}
+_BY_MERGE_MODE = {
     "hoodie.table.keygenerator.type": "HOODIE_TABLE_METADATA",
     "hoodie.record.merge.mode": "CUSTOM",
     "hoodie.record.merge.strategy.id": "00000000-0000-0000-0000-000000000000",
@@ -67,20 +59,14 @@ def create_metadata_table(
             write_definition(table, IndexDefinition(Kind.COLUMN_STATS, Kind.COLUMN_STATS, (), layout.index_version))
         if record_index_shards and layout.index_version > 1:
             write_definition(table, IndexDefinition(Kind.RECORD_INDEX, Kind.RECORD_INDEX))
-        values = {**table.properties.values, "hoodie.table.metadata.partitions.inflight": ""}
-        values["hoodie.table.metadata.partitions"] = ",".join(sorted(index for index in shards if shards[index]))
-        write_properties(table.storage, values, replace=True)
-        table.properties = read_properties(table.storage)
+        built = ",".join(sorted(index for index in shards if shards[index]))
+        table.update_properties({INDEXES_KEY: built, f"{INDEXES_KEY}.inflight": ""})
 
 
 def _write_properties(table: Table) -> None:
     layout, storage = table.layout, table.storage.child(METADATA_FOLDER)
-    values = {**_PROPERTIES, "hoodie.table.name": f"{table.properties.name}_metadata"}
-    values["hoodie.table.version"] = str(layout.version)
-    if layout.archive_is_history:
-        values |= {**_WITH_HISTORY, "hoodie.table.initial.version": str(layout.version)}
-    else:
-        values |= _WITHOUT_HISTORY
+    values = {**_PROPERTIES, **layout.properties, "hoodie.table.name": f"{table.properties.name}_metadata"}
+    values |= _BY_MERGE_MODE if layout.names_merge_mode else _BY_CLASS
     for folder in (layout.archive_folder, MARKERS_FOLDER, ".hoodie/.aux/.bootstrap/.partitions"):
         storage.make_folder(folder)
     write_properties(storage, values)

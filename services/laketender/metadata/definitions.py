@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from laketender.errors import DamagedError
-from laketender.table.properties import read_properties, write_properties
 from laketender.table.table import Table
 
 PATH_KEY = "hoodie.table.index.defs.path"
@@ -71,8 +70,7 @@ def write_definition(table: Table, definition: IndexDefinition) -> None:
     content = {"indexDefinitions": {**_stored(table), definition.name: entry}}
     table.storage.put(_path(table), json.dumps(content, indent=2).encode())
     if not table.properties.get(PATH_KEY):
-        write_properties(table.storage, {**table.properties.values, PATH_KEY: DEFAULT_PATH}, replace=True)
-        table.properties = read_properties(table.storage)
+        table.update_properties({PATH_KEY: DEFAULT_PATH})
 
 
 def _definition(table: Table, name: str, entry: Mapping[str, object] | None) -> IndexDefinition:
@@ -87,7 +85,7 @@ def _definition(table: Table, name: str, entry: Mapping[str, object] | None) -> 
         tuple(columns) if isinstance(columns, list) else (),
         version,
         isinstance(options, dict) and str(options.get("isPartitioned")).lower() == "true",
-        table.dialect.newest_table_version > 8,
+        table.dialect.indexes_raw_values,
     )
 
 

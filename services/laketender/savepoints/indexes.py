@@ -15,12 +15,10 @@ from laketender.savepoints.horizon import Horizon
 from laketender.savepoints.unwinding import erase_files, forget, plan_erasure, unpublish
 from laketender.table.history import archived_completion_times
 from laketender.table.instant import Action, Instant
-from laketender.table.properties import write_properties
+from laketender.table.properties import INDEXES_KEY
 from laketender.table.table import METADATA_FOLDER, Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView, load_view
-
-_INDEXES_KEY = "hoodie.table.metadata.partitions"
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def unwind_indexes(table: Table, plan: IndexRestore, restore_time: str) -> None:
     """The caller holds the lock."""
     kept = [index for index in table.properties.indexes if index not in plan.dropped]
     if plan.dropped:
-        write_properties(table.storage, {**table.properties.values, _INDEXES_KEY: ",".join(kept)}, replace=True)
+        table.update_properties({INDEXES_KEY: ",".join(kept)})
     if not kept:
         table.storage.delete_folder(METADATA_FOLDER)
         return

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 
 from laketender.errors import DamagedError
 from laketender.storage.paths import require_inside
@@ -69,7 +70,7 @@ class CommitMetadata:
         """Each partition and file id that was written to or replaced."""
         return self.replaced_groups.union((stat.partition, stat.file_id) for stat in self.stats)
 
-    @property
+    @cached_property
     def replaced_groups(self) -> frozenset[tuple[str, str]]:
         return frozenset((partition, file_id) for partition, ids in (self.replaced or {}).items() for file_id in ids)
 

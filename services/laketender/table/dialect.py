@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from laketender.errors import UsageError
-from laketender.table.layout import Layout
+from laketender.table.layout import LAYOUTS, Layout
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ class Dialect:
     """Otherwise its compactor on Spark has only a writer of Parquet."""
     keeps_compaction_heartbeat: bool = False
     """Its compactor keeps a heartbeat, and refuses a plan that has a fresh one."""
+    indexes_raw_values: bool = False
+    """In a secondary index, nulls have entries, and a date is its number of days."""
+    has_path_locks: bool = True
+    """The storage lock, and the providers that name the lock by a hash of the table's path."""
 
 
 _0_15 = Dialect(
@@ -49,6 +53,7 @@ _0_15 = Dialect(
     has_local_timestamps=False,
     plans_conflict_with_writes=True,
     precombines_logs=True,
+    has_path_locks=False,
     compacts_chosen_partitions=False,
     unweighed_deletes=("string", "date", "decimal"),
 )
@@ -70,6 +75,7 @@ _1_2 = Dialect(
     plans_conflict_with_writes=False,
     partial_merges_fill_small_files=True,
     restores_by_completion=True,
+    indexes_raw_values=True,
     keeps_compaction_heartbeat=True,
     compacts_orc=False,
     undoes_indexes_by_completion=True,
@@ -83,6 +89,11 @@ DIALECTS = {
 def plans_race_writes(dialect: Dialect, layout: Layout) -> bool:
     """Whether a compaction that is planned while a write runs can make it fail."""
     return dialect.plans_conflict_with_writes or not layout.logs_name_their_commit
+
+
+def check_release(writer: str | None) -> None:
+    """Before any table is known. Every release writes the oldest version."""
+    dialect_of(writer, LAYOUTS[min(LAYOUTS)])
 
 
 def dialect_of(writer: str | None, layout: Layout) -> Dialect:

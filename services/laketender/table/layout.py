@@ -33,6 +33,25 @@ class Layout:
     """Statistics and bloom filters are deleted by a record that says so, not by a delete block."""
     index_version: int
     """Of new statistics and secondary indexes; 0 where indexes have no definitions file."""
+    names_merge_mode: bool
+    """The table's properties name a merge mode, and a kind of key generator in place of its class."""
+    names_ordering_fields: bool
+    """They name any number of ordering fields, in place of one precombine field and a payload class."""
+
+    @property
+    def properties(self) -> dict[str, str]:
+        """What every new table of this version says of it, a metadata table too."""
+        archive, version = self.archive_folder.rpartition("/")[2], str(self.version)
+        stated = {"hoodie.table.version": version, "hoodie.archivelog.folder": archive}
+        if not self.archive_is_history:
+            return {**stated, "hoodie.timeline.layout.version": "1"}
+        return {
+            **stated,
+            "hoodie.table.initial.version": version,
+            "hoodie.timeline.layout.version": "2",
+            "hoodie.timeline.path": self.timeline_folder.rpartition("/")[2],
+            self.archive_folder_property: archive,
+        }
 
     def pending_action(self, action: Action) -> Action:
         """As the requested and inflight files spell it."""
@@ -64,6 +83,8 @@ _V6 = Layout(
     suffixes_index_times=True,
     marks_index_deletes=True,
     index_version=0,
+    names_merge_mode=False,
+    names_ordering_fields=False,
     clean_inflight_holds_plan=True,
 )
 _V8 = Layout(
@@ -81,9 +102,13 @@ _V8 = Layout(
     suffixes_index_times=False,
     marks_index_deletes=False,
     index_version=1,
+    names_merge_mode=True,
+    names_ordering_fields=False,
     clean_inflight_holds_plan=True,
 )
-_V9 = replace(_V8, version=9, default_writer="1.2", clean_inflight_holds_plan=False, index_version=2)
+_V9 = replace(
+    _V8, version=9, default_writer="1.2", clean_inflight_holds_plan=False, index_version=2, names_ordering_fields=True
+)
 LAYOUTS = {layout.version: layout for layout in (_V6, _V8, _V9)}
 
 

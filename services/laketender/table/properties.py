@@ -13,6 +13,7 @@ from laketender.storage.store import Storage
 
 PATH = ".hoodie/hoodie.properties"
 BACKUP_PATH = f"{PATH}.backup"
+INDEXES_KEY = "hoodie.table.metadata.partitions"
 READ_ATTEMPTS = 3
 _REMEMBERED_BYTES = 1 << 16
 
@@ -67,11 +68,11 @@ class TableProperties:
     @property
     def indexes(self) -> tuple[str, ...]:
         """The metadata table's partitions; none if the table has no metadata table."""
-        return self.names("hoodie.table.metadata.partitions")
+        return self.names(INDEXES_KEY)
 
     @property
     def indexes_being_built(self) -> tuple[str, ...]:
-        return self.names("hoodie.table.metadata.partitions.inflight")
+        return self.names(f"{INDEXES_KEY}.inflight")
 
 
 def read_properties(storage: Storage) -> TableProperties:

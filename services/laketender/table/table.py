@@ -16,7 +16,7 @@ from laketender.storage.store import Storage
 from laketender.table.clock import Clock
 from laketender.table.dialect import dialect_of
 from laketender.table.layout import layout_of
-from laketender.table.properties import TableProperties, read_properties
+from laketender.table.properties import TableProperties, read_properties, write_properties
 from laketender.table.timeline import Decoded, Timeline
 from laketender.table.view import TableView, load_view
 
@@ -104,6 +104,11 @@ class Table:
             if self.properties.version != self.layout.version:
                 raise CommitFailedError(f"A writer changed the table to version {self.properties.version}. Run again.")
             yield self.timeline()
+
+    def update_properties(self, changes: Mapping[str, str]) -> None:
+        """The caller holds the lock."""
+        write_properties(self.storage, {**self.properties.values, **changes}, replace=True)
+        self.properties = read_properties(self.storage)
 
     def zone(self, timeline: Timeline) -> tzinfo:
         """The zone of the writer's instants, of which the data timeline is the evidence."""

@@ -90,7 +90,7 @@ def _to_change_here(entry: TableConfig, table: Table, lock: LockSettings, ours: 
         )
     if Service.CLEANING in ours and Service.RECOVERY not in ours:
         yield "Enable `recovery` for this table: with the writer's cleaner off, nothing else rolls back dead writes."
-    if release.startswith("0.") and (lock.provider is Provider.STORAGE or lock.key_from_path):
+    if not table.dialect.has_path_locks and (lock.provider is Provider.STORAGE or lock.key_from_path):
         yield f"Choose another `lock`: Hudi {release} has neither the storage lock nor the implicit providers."
 
 

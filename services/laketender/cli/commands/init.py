@@ -19,7 +19,7 @@ from laketender.fleet.discovery import MAX_DEPTH, FoundTable, find_tables
 from laketender.health import units
 from laketender.storage.locks.protocol import Provider
 from laketender.table.clock import parse_zone
-from laketender.table.dialect import Dialect, dialect_of, plans_race_writes
+from laketender.table.dialect import Dialect, check_release, dialect_of, plans_race_writes
 from laketender.table.layout import LAYOUTS, Layout
 
 
@@ -72,7 +72,7 @@ def init(
 
 
 def _check(writer: str | None, timezone: str | None) -> None:
-    dialect_of(writer, LAYOUTS[min(LAYOUTS)])
+    check_release(writer)
     if timezone:
         parse_zone(timezone)
 
