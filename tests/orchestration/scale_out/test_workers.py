@@ -1,5 +1,6 @@
 """Celery workers on real PostgreSQL, Redis and MinIO, started as `docker-compose.yml` starts them."""
 
+import os
 import re
 import subprocess
 import sys
@@ -79,7 +80,8 @@ class Site:
 def site(stack, bucket, monkeypatch):
     signs = stack.folder / "signs"
     signs.mkdir()
-    extra = {"PYTHONPATH": str(PROJECT), "SIGNS": str(signs), DATABASE_VARIABLE: ""}
+    monkeypatch.setenv("PYTHONPATH", str(PROJECT), prepend=os.pathsep)
+    extra = {"SIGNS": str(signs), DATABASE_VARIABLE: ""}
     for name, value in (stack.environment("dagster") | extra).items():
         monkeypatch.setenv(name, value)
     return Site(stack, bucket, signs)
