@@ -7,12 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from laketender.errors import RefusedError
-from laketender.metadata.file_ranges import base_file_ranges
 from laketender.metadata.payload import COLUMN_RANGE, first_schema
 from laketender.metadata.range_records import range_record, stored_range, widened
 from laketender.metadata.ranges import range_of
 from laketender.storage.store import Storage
 from laketender.table.layout import LAYOUTS
+from tests.support.index_contents import base_file_ranges
 
 ROWS = pa.table(
     {

@@ -10,7 +10,6 @@ from laketender.outcome import Done
 from laketender.query.cdc import changes
 from laketender.query.incremental import incremental
 from laketender.query.lookup import lookup
-from laketender.query.moment import position_of
 from laketender.query.snapshot import snapshot
 from laketender.settings import Run
 from laketender.table.table import Table
@@ -25,7 +24,7 @@ BEGIN, END = "hoodie.datasource.read.begin.instanttime", "hoodie.datasource.read
 
 def just_after(commit):
     """Releases differ on whether a range includes its start."""
-    return str(int(position_of(commit)) + 1)
+    return str(int(commit.position) + 1)
 
 
 def test_read_optimized_time_travel_and_incremental(hudi, made):
@@ -37,8 +36,8 @@ def test_read_optimized_time_travel_and_incremental(hudi, made):
     assert comparable(snapshot(table, read_optimized=True).read_all()) == hudi.rows(path, "read_optimized")
     earlier = hudi.rows(path, options={"as.of.instant": end.time})
     assert comparable(snapshot(table, as_of=end.time).read_all()) == earlier != []
-    theirs = hudi.rows(path, "incremental", options={BEGIN: just_after(start), END: position_of(end)})
-    ours = comparable(incremental(table, position_of(start), position_of(end)).read_all())
+    theirs = hudi.rows(path, "incremental", options={BEGIN: just_after(start), END: end.position})
+    ours = comparable(incremental(table, start.position, end.position).read_all())
     assert ours == theirs
     assert any(row not in earlier for row in ours), "the history has no late update that lost"
 
@@ -49,7 +48,7 @@ def test_an_increment_across_a_compaction(hudi, made):
     start = table.timeline().commits[1]
     assert isinstance(compact(table, run=Run(by_hand=True)), Done)
     theirs = hudi.rows(path, "incremental", options={BEGIN: just_after(start)})
-    assert comparable(incremental(table, position_of(start)).read_all()) == theirs != []
+    assert comparable(incremental(table, start.position).read_all()) == theirs != []
 
 
 @only("1.2.0")
@@ -62,7 +61,7 @@ def test_an_increment_across_a_clustering(hudi, tmp_path):
     assert isinstance(cluster(built.table, run=Run(by_hand=True)), Done)
     built.upsert([2], ts=9)
     theirs = hudi.rows(tmp_path, "incremental", options={BEGIN: just_after(start)})
-    assert comparable(incremental(built.table, position_of(start)).read_all()) == theirs
+    assert comparable(incremental(built.table, start.position).read_all()) == theirs
     assert sorted(row["id"] for row in theirs) == ["k000", "k002"]
 
 
@@ -79,7 +78,7 @@ def test_filters_increments_and_lookups_on_an_indexed_table(hudi, made):
         assert comparable(snapshot(table, where=where).read_all()) == list(filter(holds, theirs)) != []
     first = table.timeline().commits[0]
     since_first = hudi.rows(path, "incremental", options={BEGIN: just_after(first), **WITHOUT_INDEXES})
-    assert comparable(incremental(table, position_of(first)).read_all()) == since_first != []
+    assert comparable(incremental(table, first.position).read_all()) == since_first != []
     found = lookup(table, ["k002", "k004", "k023"]).read_all()
     assert comparable(found) == [row for row in theirs if row["id"] in ("k002", "k023")]
 

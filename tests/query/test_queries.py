@@ -14,7 +14,6 @@ from laketender.query.cdc import changes
 from laketender.query.consumer import consume
 from laketender.query.incremental import incremental
 from laketender.query.lookup import lookup
-from laketender.query.moment import position_of
 from laketender.query.snapshot import snapshot
 from laketender.settings import Run
 from laketender.state.store import StateStore
@@ -28,7 +27,7 @@ def ids(reader):
 
 
 def position(built, time):
-    return position_of(built.table.timeline().commit_at(time))
+    return built.table.timeline().commit_at(time).position
 
 
 @pytest.fixture

@@ -5,10 +5,14 @@ import pyarrow as pa
 from laketender.formats.avro.decode import decode_records
 from laketender.metadata import bloom_index, column_stats, files_index, partition_stats, record_index, secondary_index
 from laketender.metadata.definitions import Kind
-from laketender.metadata.file_ranges import base_file_ranges
+from laketender.metadata.file_ranges import footer_ranges, opened_base_file
+from laketender.metadata.keys import column_id, partition_id
+from laketender.metadata.payload import COLUMN_RANGE
+from laketender.metadata.range_records import stored_range
 from laketender.metadata.ranges import plain, range_of
 from laketender.metadata.reader import IndexReader
 from laketender.query.snapshot import snapshot
+from laketender.storage.store import join
 from laketender.table.meta_columns import META_COLUMNS
 from laketender.table.schema import table_schema
 
@@ -54,7 +58,7 @@ def assert_true_to_data(table):
         }
     columns = column_stats.indexed_columns(reader, table_schema(view.timeline, table.properties))
     if Kind.COLUMN_STATS in reader.indexes:
-        ranges = column_stats.file_ranges(reader, columns, view.partitions)
+        ranges = _stated_ranges(reader, columns, view.partitions)
         assert {path for path, _ in ranges} <= {file.path for file in stored}
         for base in (one.base for one in view.current_slices if one.base):
             for name, found in base_file_ranges(table.storage, base.path, columns).items():
@@ -67,3 +71,19 @@ def assert_true_to_data(table):
                 if actual.low is not None:
                     stated = ranges[partition, name]
                     assert plain(stated.low) <= plain(actual.low) and plain(actual.high) <= plain(stated.high), name
+
+
+def base_file_ranges(storage, path, columns):
+    with opened_base_file(storage, path) as file:
+        return footer_ranges(file, columns)
+
+
+def _stated_ranges(reader, columns, partitions):
+    """By path and column, for every file that has statistics in these partitions, whether it exists or not."""
+    prefixes = {column_id(one.name) + partition_id(name): (name, one) for one in columns for name in partitions}
+    cells = reader.seek_prefixes(Kind.COLUMN_STATS, list(prefixes))
+    found, length = {}, len(next(iter(prefixes), b""))
+    for key, record in zip(cells.keys.to_pylist(), COLUMN_RANGE.decode(reader.schema, cells.values), strict=True):
+        partition, column = prefixes[key[:length]]
+        found[join(partition, record["fileName"]), column.name] = stored_range(record, column.type)
+    return found

@@ -86,7 +86,7 @@ def _table_entries(node: Node) -> Iterator[tuple[str, str, Given]]:
         elif name in _SECTIONS:
             yield from _section_entries(name, child)
         else:
-            yield TABLE, name, _given(section_settings(TABLE)[name], child)
+            yield TABLE, name, read_value(section_settings(TABLE)[name], child)
 
 
 def _section_entries(section: str, node: Node) -> Iterator[tuple[str, str, Given]]:
@@ -94,20 +94,20 @@ def _section_entries(section: str, node: Node) -> Iterator[tuple[str, str, Given
     if not (node.is_mapping or node.is_list or (node.is_empty and section != LOCK)):
         # `lock: none` and `clustering: true` are short for a section of one line.
         name = "provider" if section == LOCK else "enabled"
-        yield section, name, _given(settings[name], node)
+        yield section, name, read_value(settings[name], node)
         return
     for key, child in node.entries().items():
         if key.lower().startswith("hoodie.") and key.lower() in _hoodie_keys():
             yield from _hoodie_entries(key.lower(), child)
         elif found := _spellings(section).get(plain(key)):
-            yield section, found, _given(settings[found], child)
+            yield section, found, read_value(settings[found], child)
         else:
             raise _unknown(key, child, section)
 
 
 def _hoodie_entries(key: str, node: Node) -> Iterator[tuple[str, str, Given]]:
     if key in _hoodie_keys():
-        yield from ((section, setting.name, _given(setting, node)) for section, setting in _hoodie_keys()[key])
+        yield from ((section, setting.name, read_value(setting, node)) for section, setting in _hoodie_keys()[key])
     elif meant := closest(key, _hoodie_keys(), _HOODIE_KEY_LIKENESS):
         raise node.mistake(f"did you mean `{meant}`? If the key is right, put it under `{WRITER}`.")
 
@@ -124,7 +124,7 @@ def _writer_properties(node: Node) -> Mapping[str, str]:
         raise node.mistake(str(error)) from None
 
 
-def _given(setting: Setting, node: Node) -> Given:
+def read_value(setting: Setting, node: Node) -> Given:
     if node.is_empty and setting.optional:
         return Given(None, node)
     if setting.is_list and node.is_list:

@@ -2,7 +2,7 @@
 
 from laketender.config.document import Node
 from laketender.config.fields import settings_of
-from laketender.config.layers import Given, _given
+from laketender.config.layers import Given, read_value
 from laketender.config.spelling import closest, plain
 
 
@@ -16,5 +16,5 @@ def read_part(owner: type, node: Node) -> dict[str, Given]:
             raise child.mistake(f"there is no such setting. {hint}")
         if setting.name in found:
             raise child.mistake(f"it is given twice; the first is on line {found[setting.name].node.line}.")
-        found[setting.name] = _given(setting, child)
+        found[setting.name] = read_value(setting, child)
     return found

@@ -1,6 +1,5 @@
 """The bucket index: a key's hash names its file group, whose id starts with the bucket's number."""
 
-import re
 import uuid
 from collections.abc import Iterable
 
@@ -12,15 +11,10 @@ from laketender.errors import DamagedError, UsageError
 from laketender.formats.arrays import whole
 from laketender.formats.javatext import java_hash
 from laketender.ingest.target import Target
+from laketender.table.bucket_signs import bucket_of
 from laketender.table.files import FileGroup
 from laketender.table.meta_columns import PARTITION_PATH, RECORD_KEY
 from laketender.table.view import TableView
-
-_BUCKET_ID = re.compile(r"0000\d{4}-")
-
-
-def bucket_of(file_id: str) -> int | None:
-    return int(file_id[:8]) if _BUCKET_ID.match(file_id) else None
 
 
 def bucket_file_ids(target: Target, view: TableView, rows: pa.Table) -> pa.Array:

@@ -7,10 +7,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from laketender.errors import BlockedError, ConflictError
-from laketender.ingest.buckets import bucket_of
 from laketender.ingest.policy import Index
 from laketender.ingest.routing import WritePlan
 from laketender.ingest.target import Target
+from laketender.table.bucket_signs import bucket_of
 from laketender.table.commit_metadata import CommitMetadata, WriteStat
 from laketender.table.files import GroupKey
 from laketender.table.instant import Action, Instant

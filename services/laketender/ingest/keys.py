@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from laketender.errors import RefusedError, UsageError
 from laketender.formats.arrays import field_values, whole
 from laketender.formats.javatext import java_text, named_key
+from laketender.table.partitions import DEFAULT_PARTITION
 from laketender.table.properties import TableProperties
 
-DEFAULT_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 _SERVED = ("SIMPLE", "COMPLEX", "NONPARTITION", "NONPARTITIONED", "CUSTOM")
 _LONGEST_FOLDER_NAME = 255

@@ -8,7 +8,7 @@ from laketender.errors import RefusedError
 from laketender.formats.avro.schema import Schema
 from laketender.ingest.policy import Operation
 from laketender.merge.fields import OPERATION, marker_columns
-from laketender.merge.rules import merge_rules
+from laketender.merge.rules import COMMIT_TIME_MODE, CUSTOM_MODE, merge_rules
 from laketender.table.table import Table
 
 
@@ -40,13 +40,9 @@ def _check_merge(table: Table, schema: Schema) -> None:
         reason = f"table version {table.layout.version} has no partial updates"
     elif properties.is_merge_on_read and (marks := marker_columns(merge_rules(table)).intersection(schema.names)):
         reason = f"Hudi cannot read partial updates to a table that marks deletes in a column, as {min(marks)} does"
-    elif mode == "CUSTOM" or properties.get("hoodie.table.partial.update.mode", "NONE").upper() != "NONE":
+    elif mode == CUSTOM_MODE or properties.get("hoodie.table.partial.update.mode", "NONE").upper() != "NONE":
         reason = "Hudi does not apply this table's payload rules to partial updates"
-    elif (
-        mode == "COMMIT_TIME_ORDERING"
-        and properties.is_merge_on_read
-        and not table.dialect.merges_partial_by_commit_time
-    ):
+    elif mode == COMMIT_TIME_MODE and properties.is_merge_on_read and not table.dialect.merges_partial_by_commit_time:
         reason = f"Hudi {table.dialect.release} cannot read partial updates without an ordering column"
     else:
         return

@@ -2,11 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from laketender.formats.parquet.chunks import READ_SIZE
 from laketender.formats.parquet.inflating import ReadRange, Span
+from laketender.storage.parallel import mapped
 from laketender.storage.store import Storage
 
 _GAP_WORTH_READING = 256 << 10
@@ -25,8 +25,7 @@ def reading_spans(storage: Storage, path: str, spans: Iterable[Span]) -> Iterato
             yield from_disk
         return
     requests = _joined(spans)
-    with ThreadPoolExecutor(storage.requests_at_once) as pool:
-        held = list(pool.map(lambda span: memoryview(storage.read(path, *span)), requests))
+    held = mapped(lambda span: memoryview(storage.read(path, *span)), requests, storage.requests_at_once)
 
     def from_memory(start: int, end: int) -> memoryview:
         number = bisect_right(requests, start, key=lambda span: span[0]) - 1

@@ -9,12 +9,11 @@ from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.schema import Schema, with_leading
 from laketender.formats.hfile.cells import Cells, binary
 from laketender.metadata.definitions import IndexDefinition, Kind
-from laketender.metadata.keys import column_id, file_key, partition_id
+from laketender.metadata.keys import column_id, file_key
 from laketender.metadata.payload import COLUMN_RANGE, tombstones
 from laketender.metadata.range_records import is_indexable, range_record, stored_range
 from laketender.metadata.ranges import Range
 from laketender.metadata.reader import IndexReader
-from laketender.storage.store import join
 from laketender.table.meta_columns import COMMIT_SEQNO, COMMIT_TIME, META_COLUMNS, PARTITION_PATH, RECORD_KEY
 
 COLUMN_LIST = "hoodie.metadata.index.column.stats.column.list"
@@ -51,19 +50,8 @@ def columns_to_index(reader: IndexReader, schema: Schema) -> pa.Schema:
     return pa.schema([*columns, *((name, leaves[name]) for name in added)])
 
 
-def file_ranges(reader: IndexReader, columns: pa.Schema, partitions: Collection[str]) -> dict[tuple[str, str], Range]:
-    """By path and column, for every file that has statistics in these partitions."""
-    prefixes = {column_id(one.name) + partition_id(name): (name, one) for one in columns for name in partitions}
-    cells = reader.seek_prefixes(Kind.COLUMN_STATS, list(prefixes))
-    found, length = {}, len(next(iter(prefixes), b""))
-    for key, record in zip(cells.keys.to_pylist(), COLUMN_RANGE.decode(reader.schema, cells.values), strict=True):
-        partition, column = prefixes[key[:length]]
-        found[join(partition, record["fileName"]), column.name] = stored_range(record, column.type)
-    return found
-
-
 def ranges_of_files(reader: IndexReader, columns: pa.Schema, paths: Collection[str]) -> dict[tuple[str, str], Range]:
-    """The same for the given files only."""
+    """By path and column."""
     wanted = {key: (path, columns.field(name)) for key, path, name in _keys(columns.names, paths)}
     cells = reader.seek(Kind.COLUMN_STATS, list(wanted))
     found = zip(

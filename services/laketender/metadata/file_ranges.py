@@ -27,11 +27,6 @@ def opened_base_file(storage: Storage, path: str) -> Iterator[pq.ParquetFile]:
         raise DamagedError(f"{storage.absolute(path)} cannot be read as Parquet: {error}") from error
 
 
-def base_file_ranges(storage: Storage, path: str, columns: pa.Schema) -> dict[str, Range]:
-    with opened_base_file(storage, path) as file:
-        return footer_ranges(file, columns)
-
-
 def footer_ranges(file: pq.ParquetFile, columns: pa.Schema) -> dict[str, Range]:
     """A column is read only if its statistics are missing or of another type. One that the file lacks is null."""
     footer, shape = file.metadata, file.schema_arrow.empty_table()

@@ -6,19 +6,17 @@ from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 from numpy.typing import NDArray
 
 from laketender.formats.javatext import java_hash
+from laketender.storage.hashing import hash64
 
 ROOT_PARTITION = "."
-# Java widens the 32-bit seed with its sign.
-_SEED = 0xFFFFFFFFDABADABA
 
 
 @lru_cache(maxsize=4096)
 def column_id(column: str) -> bytes:
-    return base64.b64encode(xxhash.xxh64_digest(column.encode(), _SEED))
+    return base64.b64encode(hash64(column))
 
 
 def partition_id(partition: str) -> bytes:

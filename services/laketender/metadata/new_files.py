@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from laketender.metadata.file_ranges import footer_ranges, log_ranges, opened_ba
 from laketender.metadata.partition_stats import PartitionRanges
 from laketender.metadata.ranges import Range, union
 from laketender.metadata.reader import IndexReader
+from laketender.storage.parallel import mapped
 from laketender.table.commit_metadata import WriteStat
 from laketender.table.view import load_view
 
@@ -49,8 +49,7 @@ def summarize_files(
             return rows_ranges(log_rows[stat.path], columns), []
         return log_ranges(storage, stat.path, columns, time) if len(columns) else {}, []
 
-    with ThreadPoolExecutor(storage.requests_at_once) as pool:
-        summaries = list(pool.map(summarize, stats))
+    summaries = mapped(summarize, stats, storage.requests_at_once)
     ranges = {stat.path: found for stat, (found, _) in zip(stats, summaries, strict=True)}
     partial = [stat for stat in stats if len(ranges[stat.path]) < len(columns) and stat.rows]
     inherited = _inherited(reader, partial, columns, ranges) if partial and Kind.COLUMN_STATS in reader.indexes else {}

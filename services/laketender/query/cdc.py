@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from laketender.errors import UsageError
 from laketender.formats.arrays import whole
-from laketender.query.moment import Moment, position_of
+from laketender.query.moment import Moment
 from laketender.query.scan import DEFAULT_MEMORY, Scan, as_stream
 from laketender.query.span import Span
 from laketender.table.files import FileGroup
@@ -58,7 +58,7 @@ def changes(
 
 
 def _around(timeline: Timeline, commit: Instant) -> tuple[Moment, Moment]:
-    after = Moment.at_position(timeline, position_of(commit))
+    after = Moment.at_position(timeline, commit.position)
     return replace(after, hidden=after.hidden | {commit.time}), after
 
 

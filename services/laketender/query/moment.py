@@ -8,7 +8,7 @@ from datetime import datetime
 from laketender.errors import UsageError
 from laketender.table.clean_records import cleaned_before
 from laketender.table.files import FileGroup, FileSlice
-from laketender.table.instant import Action, Instant
+from laketender.table.instant import Action
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView
@@ -23,7 +23,7 @@ class Moment:
 
     @classmethod
     def at_position(cls, timeline: Timeline, position: str) -> "Moment":
-        return cls(position, frozenset(one.time for one in timeline.commits if position_of(one) > position))
+        return cls(position, frozenset(one.time for one in timeline.commits if one.position > position))
 
     def sees(self, time: str) -> bool:
         return (self.until is None or time <= self.until) and time not in self.hidden
@@ -50,11 +50,6 @@ class Moment:
 
 
 NOW = Moment()
-
-
-def position_of(commit: Instant) -> str:
-    """Where a commit stands for incremental readers: its completion time, if the table records that."""
-    return commit.completion_time or commit.time
 
 
 def instant_time(table: Table, timeline: Timeline, text: str) -> str:

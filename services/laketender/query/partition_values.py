@@ -7,9 +7,8 @@ import pyarrow as pa
 
 from laketender.errors import DamagedError
 from laketender.query.where import typed
+from laketender.table.partitions import DEFAULT_PARTITION
 from laketender.table.properties import TableProperties
-
-_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def partition_texts(properties: TableProperties, partition: str) -> dict[str, str | None] | None:
@@ -22,7 +21,7 @@ def partition_texts(properties: TableProperties, partition: str) -> dict[str, st
         parts = [part.removeprefix(f"{name}=") for name, part in zip(names, parts, strict=True)]
     if properties.flag("hoodie.datasource.write.partitionpath.urlencode"):
         parts = [unquote(part) for part in parts]
-    return {name: None if part == _NULL else part for name, part in zip(names, parts, strict=True)}
+    return {name: None if part == DEFAULT_PARTITION else part for name, part in zip(names, parts, strict=True)}
 
 
 def partition_value(text: str | None, field: pa.Field) -> pa.Array:

@@ -6,7 +6,7 @@ A position is a completion time where the table records those, and otherwise a r
 from dataclasses import dataclass
 
 from laketender.errors import RefusedError, UsageError
-from laketender.query.moment import check_not_cleaned, instant_time, position_of
+from laketender.query.moment import check_not_cleaned, instant_time
 from laketender.table.commit_metadata import SERVICE_OPERATIONS
 from laketender.table.history import read_history, read_manifest
 from laketender.table.instant import Instant
@@ -46,7 +46,7 @@ class Span:
     @property
     def commits(self) -> list[Instant]:
         """Those still on the active timeline, in order."""
-        return sorted((one for one in self.timeline.commits if self.holds(position_of(one))), key=position_of)
+        return sorted((one for one in self.timeline.commits if self.holds(one.position)), key=lambda one: one.position)
 
     @property
     def writes(self) -> list[Instant]:
@@ -79,6 +79,6 @@ class Span:
 
 def _settled(timeline: Timeline) -> str:
     """The last position before which no commit can still appear."""
-    positions = [position_of(one) for one in timeline.commits]
+    positions = [one.position for one in timeline.commits]
     pending = [] if timeline.layout.records_completion else timeline.pending(*WRITES)
     return max((each for each in positions if not pending or each < pending[0].time), default="")

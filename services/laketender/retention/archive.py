@@ -5,10 +5,10 @@ Any other order of deletion revives an instant as pending, or leaves a hole in t
 
 import re
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from laketender.retention.archive_log import append_to_log, completed_in
 from laketender.retention.history_writer import append_to_history
+from laketender.storage.parallel import mapped
 from laketender.table.archive_log import log_files
 from laketender.table.history import archived_completion_times
 from laketender.table.instant import Instant, State
@@ -25,8 +25,7 @@ def archive_instants(table: Table, timeline: Timeline, instants: Sequence[Instan
         return
     storage = table.storage
     paths = [file.path for one in instants for file in one.files.values() if file.size]
-    with ThreadPoolExecutor(storage.requests_at_once) as pool:
-        contents = dict(zip(paths, pool.map(storage.read, paths), strict=True))
+    contents = dict(zip(paths, mapped(storage.read, paths, storage.requests_at_once), strict=True))
     table.lock.confirm()
     (append_to_history if table.layout.archive_is_history else append_to_log)(table, instants, contents)
     times = {one.time for one in instants}

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +11,7 @@ from typing import Any, BinaryIO
 
 from laketender.errors import StorageError, UsageError
 from laketender.storage.local import LocalDisk
+from laketender.storage.parallel import mapped
 from laketender.storage.paths import below, leaves_folder, outside
 from laketender.storage.usage import Usage
 
@@ -192,9 +192,7 @@ class Storage:
             with self._request("delete files in", ""):
                 self.filesystem.rm_files([self._full(path) for path in paths])
             return
-        with ThreadPoolExecutor(self.requests_at_once) as pool:
-            for _ in pool.map(self.delete, paths):
-                pass
+        mapped(self.delete, paths, self.requests_at_once)
 
     def delete_folder(self, folder: str) -> None:
         if self.is_s3:

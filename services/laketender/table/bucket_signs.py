@@ -9,6 +9,10 @@ from laketender.table.table import Table
 _BUCKET_ID = re.compile(r"0000\d{4}-")
 
 
+def bucket_of(file_id: str) -> int | None:
+    return int(file_id[:8]) if _BUCKET_ID.match(file_id) else None
+
+
 def has_buckets(table: Table, file_ids: Collection[str]) -> bool:
     if table.options.get("hoodie.index.type").upper() == "BUCKET":
         return True

@@ -10,7 +10,7 @@ from laketender.table.instant import Action, Instant, State
 from laketender.table.records import FLAG, TEXT, TEXT_MAP, TEXTS, VERSION, Record, array_of, map_of, optional, record
 from laketender.table.timeline import Timeline
 
-BY_COMMITS, BY_HOURS, BY_VERSIONS = "KEEP_LATEST_COMMITS", "KEEP_LATEST_BY_HOURS", "KEEP_LATEST_FILE_VERSIONS"
+BY_COMMITS, BY_VERSIONS = "KEEP_LATEST_COMMITS", "KEEP_LATEST_FILE_VERSIONS"
 
 _SAVEPOINTS = "savepointed_timestamps"
 _RESUME_FROM = "laketender.resume_from"

@@ -8,6 +8,8 @@ from laketender.formats.properties import encode_properties
 from laketender.storage.store import FileExistsAlreadyError, FileInfo, Storage, join
 
 PARTITION_MARK = ".hoodie_partition_metadata"
+DEFAULT_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+"""What a path holds for a null or an empty value."""
 
 
 def list_partitions(storage: Storage, only: Collection[str] | None = None) -> dict[str, Sequence[FileInfo]]:

@@ -4,15 +4,13 @@ import re
 from importlib import import_module
 from types import ModuleType
 
-import xxhash
-
 from laketender.errors import RefusedError, UsageError
+from laketender.storage.hashing import hash64
 from laketender.storage.locks.file import FileLock
 from laketender.storage.locks.protocol import Lock, LockSettings, Provider
 from laketender.storage.locks.storage_lock import StorageLock
 from laketender.storage.store import Storage
 
-_HASH_SEED = 0xFFFFFFFFDABADABA
 # Hudi deletes its lock file a second time just after letting go, and may create it without excluding us.
 _SETTLE_SECONDS = 0.03
 
@@ -42,7 +40,7 @@ def lock_for(storage: Storage, table_name: str, settings: LockSettings) -> Lock:
 
 def path_hash(base_path: str) -> str:
     """The lock's name under Hudi's implicit providers."""
-    return xxhash.xxh64(re.sub(r"^s3a://", "s3://", base_path, flags=re.I).encode(), _HASH_SEED).hexdigest().upper()
+    return hash64(re.sub(r"^s3a://", "s3://", base_path, flags=re.I)).hex().upper()
 
 
 def _zookeeper_hosts(settings: LockSettings) -> str:
