@@ -17,13 +17,13 @@ def carried_bounds(timeline: Timeline, checkpoints: bool) -> Iterator[Bound]:
         newest |= dict.fromkeys(_carried(timeline.commit_metadata(commit).extra), commit.time)
     for name, time in newest.items():
         if name == _SCHEMA:
-            yield Bound(time, f"Commit {time} is the newest that holds the table's schema.", time, True)
+            yield Bound(time, f"Commit {time} is the newest that holds the table's schema.", time, on_commits_only=True)
         elif checkpoints:
             reason = (
                 f"Commit {time} holds the newest checkpoint of {name}, which would start over without it. "
                 "If that streamer is retired, archive once with `keep_checkpoints` off."
             )
-            yield Bound(time, reason, "checkpoint", True)
+            yield Bound(time, reason, "checkpoint", on_commits_only=True)
 
 
 def _carried(extra: Mapping[str, str]) -> Iterator[str]:

@@ -33,7 +33,7 @@ def look_for_leftovers(timeline: Timeline, commits: Sequence[Instant], policy: A
     view = load_view(timeline, None if everywhere else touched)
     superseded, end = superseded_slices(view), timeline.commits[len(commits)].time
     active = [one for one in superseded if timeline.commit_at(one.by)]
-    bounds = [Bound(end, "Later commits are left for the next run.", "", True), *_orphans(view)]
+    bounds = [Bound(end, "Later commits are left for the next run.", "", on_commits_only=True), *_orphans(view)]
     bounds += [replaced_files_remain(one.by) for one in active if one.is_replaced][:1]
     bounds += [_cleaner_is_behind(one) for one in active if waits and one.by >= (progress or "")][:1]
     known = everywhere or progress is not None
@@ -46,7 +46,7 @@ def _cleaner_is_behind(slice_: Superseded) -> Bound:
         "`laketender clean`. If the cleaner retains more than `keep_max` commits, the two settings clash: raise "
         "`keep_min` and `keep_max` above it. If it goes by file versions or is off, turn `wait_for_cleaner` off."
     )
-    return Bound(slice_.by, reason, "cleaning", True)
+    return Bound(slice_.by, reason, "cleaning", on_commits_only=True)
 
 
 def _orphans(view: TableView) -> Iterator[Bound]:
@@ -66,4 +66,4 @@ def _orphans(view: TableView) -> Iterator[Bound]:
             f"{timeline.storage.absolute(file.path)} belongs to no commit, but its rows would appear once the "
             "commits before it were archived. `laketender verify` lists such files; move them out of the table."
         )
-        yield Bound(commit_before(timeline, file.instant) or file.instant, reason, file.path, True)
+        yield Bound(commit_before(timeline, file.instant) or file.instant, reason, file.path, on_commits_only=True)

@@ -1,7 +1,7 @@
 """Finishing or undoing what dead owners left. Each step judges the owner again under the lock."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
@@ -86,14 +86,8 @@ def _remove(table: Table, time: str) -> Done:
 def _preview(plan: RecoveryPlan, runners: Runners) -> Done:
     freed = [one for one in plan.plans if one.action.writes_data]
     rerun = [one for one in plan.plans if one.action in runners]
-    work: list[tuple[Instant, ...] | list[Instant] | tuple[str, ...]]
-    work = [
-        plan.rollbacks,
-        plan.writes,
-        freed,
-        rerun,
-        (*plan.leftovers, *["a dead holder of the lock"] * plan.dead_lock),
-    ]
+    leftovers = [*plan.leftovers, *["a dead holder of the lock"] * plan.dead_lock]
+    work: list[Sequence[Instant | str]] = [plan.rollbacks, plan.writes, freed, rerun, leftovers]
     verbs = ("finish", "roll back", "undo the dead attempt at", "rerun", "remove the leftovers of")
     story = [f"Would {verb} {', '.join(map(str, items))}." for verb, items in zip(verbs, work, strict=True) if items]
     message = " ".join([*story, plan.blocked.message] if plan.blocked else story)

@@ -44,9 +44,8 @@ def in_archive(timeline: Timeline, times: Collection[str]) -> set[str]:
     storage, layout = timeline.storage, timeline.layout
     if layout.archive_is_history or not times:
         return archived_completion_times(storage, layout, times).keys() & set(times)
-    return {time for path in log_files(storage, layout).values() for time, _ in completed_in(storage, path)} & set(
-        times
-    )
+    logged = {time for path in log_files(storage, layout).values() for time, _ in completed_in(storage, path)}
+    return logged & set(times)
 
 
 def _repeated_completions(timeline: Timeline, instants: Sequence[Instant]) -> dict[Instant, list[str]]:

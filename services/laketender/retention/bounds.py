@@ -5,7 +5,7 @@ that it replaced. Most bounds follow from those two facts.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from laketender.retention.obsolete import commit_before
 from laketender.table.clean_records import clean_plan
@@ -23,6 +23,7 @@ class Bound:
     reason: str
     """A sentence or two: why, and the way out."""
     blocker: str
+    _: KW_ONLY
     on_commits_only: bool = False
     """Where cleans and rollbacks are archived by their own count, it does not hold them."""
 
@@ -31,11 +32,11 @@ def own_bounds(timeline: Timeline, delta_commits: int) -> Iterator[Bound]:
     """Those that any table's own timeline gives."""
     for one in timeline:
         if one.action is Action.SAVEPOINT:
-            yield Bound(one.time, f"Savepoint {one.time} must keep its commit active.", one.time, True)
+            yield Bound(one.time, f"Savepoint {one.time} must keep its commit active.", one.time, on_commits_only=True)
         elif not one.is_completed:
             advice = "Let it finish or, if its job is dead, run `laketender recover`."
             time = commit_before(timeline, one.time) or one.time
-            yield Bound(time, f"{str(one).capitalize()} is pending. {advice}", one.time, True)
+            yield Bound(time, f"{str(one).capitalize()} is pending. {advice}", one.time, on_commits_only=True)
     yield from _uncleaned_replacements(timeline)
     yield from _compaction_trigger(timeline, delta_commits)
 
@@ -72,7 +73,7 @@ def _uncleaned_replacements(timeline: Timeline) -> Iterator[Bound]:
 
 def replaced_files_remain(time: str) -> Bound:
     reason = f"Only commit {time} hides the file groups that it replaced, until `laketender clean` deletes them."
-    return Bound(time, reason, "cleaning", True)
+    return Bound(time, reason, "cleaning", on_commits_only=True)
 
 
 def _compaction_trigger(timeline: Timeline, count: int) -> Iterator[Bound]:
@@ -82,4 +83,4 @@ def _compaction_trigger(timeline: Timeline, count: int) -> Iterator[Bound]:
     merges_on_read = any(one.action in (Action.DELTA_COMMIT, Action.COMPACTION) for one in timeline)
     if merges_on_read and (kept := deltas[-count:] if len(deltas) >= count else compactions or deltas):
         reason = f"Compaction's trigger counts {count} delta commits from the last compaction."
-        yield Bound(kept[0].time, reason, COMPACTION_TRIGGER, True)
+        yield Bound(kept[0].time, reason, COMPACTION_TRIGGER, on_commits_only=True)

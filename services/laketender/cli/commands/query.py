@@ -10,7 +10,8 @@ import typer
 
 from laketender.cli.options import Target, Timezone, Writer, names, overridden
 from laketender.cli.output import complain, print_json, say
-from laketender.cli.rows import check_output, first_rows, print_json_rows, save_rows, show_rows
+from laketender.cli.row_files import check_output, save_rows
+from laketender.cli.rows import first_rows, print_json_rows, show_rows
 from laketender.errors import UsageError
 from laketender.health.units import counted
 from laketender.query import lookup as by_key
