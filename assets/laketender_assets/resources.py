@@ -6,7 +6,7 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field
 
-from laketender.config.loading import find_config, load_config
+from laketender.config.loading import config_file, find_config, load_config
 from laketender.config.model import Config, ServiceConfig
 from laketender.settings import Run
 
@@ -22,11 +22,10 @@ class Fleet:
         self._path = path
 
     def config(self) -> Config:
+        self._path = config_file(self._path)
         if self._path and self._path.is_file():
             return _load(self._path, self._path.stat().st_mtime_ns).afresh()
-        config = find_config(self._path)
-        self._path = config.path
-        return config
+        return find_config(self._path)
 
 
 @lru_cache(maxsize=1)
@@ -37,12 +36,14 @@ def _load(path: Path, modified: int) -> Config:
 class Options(dg.ConfigurableResource):  # type: ignore[type-arg]
     """What this run is asked for."""
 
+    # No default is None, since the launchpad would leave that field out of its form.
     dry_run: bool = Field(default=False, description="Say what would be done, and write nothing.")
     by_hand: bool = Field(default=True, description="Skip trigger thresholds and quiet periods.")
     partitions: list[str] = Field(default=[], description="Plan within these partition paths of the Hudi table only.")
-    instant: str | None = Field(default=None, description="Execute this pending plan only.")
-    budget_mb: int | None = Field(
-        default=None, description="Plan only the worst file groups, whose compaction reads and writes this much in all."
+    instant: str = Field(default="", description="Execute this pending plan only. Put its time in quotes.")
+    budget_mb: int = Field(
+        default=0,
+        description="Plan only the worst file groups, whose compaction reads and writes this much in all. 0 plans all.",
     )
 
     def run_of(self, service: ServiceConfig) -> Run:
@@ -50,8 +51,8 @@ class Options(dg.ConfigurableResource):  # type: ignore[type-arg]
             dry_run=self.dry_run,
             by_hand=self.by_hand,
             partitions=tuple(self.partitions) or None,
-            instant=self.instant,
-            budget_mb=self.budget_mb,
+            instant=self.instant or None,
+            budget_mb=self.budget_mb or None,
         )
 
 

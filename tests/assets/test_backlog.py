@@ -31,6 +31,7 @@ def plans(table, state="completed"):
     return [[one.partition for one in timeline.compaction_plan(plan).operations] for plan in found]
 
 
+@pytest.mark.slow
 def test_the_sensors_work_it_off_one_bounded_plan_at_a_time(lake, table):
     for done, plan in enumerate(WORST_FIRST):
         assert [result.success for result in lake.daemon.runs_of("log_to_base_ratio")] == [True]
@@ -43,6 +44,7 @@ def test_the_sensors_work_it_off_one_bounded_plan_at_a_time(lake, table):
     assert_rows_hold(table)
 
 
+@pytest.mark.slow
 def test_a_run_from_the_launchpad_works_off_all_of_it(lake, table):
     assert "3 file groups, in 3 plans" in shown(lake.run("compaction_plan", dry_run=True))["message"]
 
@@ -53,7 +55,7 @@ def test_a_run_from_the_launchpad_works_off_all_of_it(lake, table):
 
 
 def test_a_budget_on_the_launchpad_stops_after_the_worst(lake, table):
-    assert "budget_mb is 0" in failure(lake.run("compaction_plan", budget_mb=0))
+    assert "budget_mb is -1" in failure(lake.run("compaction_plan", budget_mb=-1))
 
     assert lake.run("plan_and_compact", budget_mb=2).success
 
