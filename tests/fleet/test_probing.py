@@ -11,6 +11,7 @@ from laketender.outcome import Failed
 def test_probes_that_hang_hold_up_no_other_and_report_when_they_end(monkeypatch, request, on_disk):
     monkeypatch.setattr(probing, "AT_ONCE", 2)
     monkeypatch.setattr(probing, "SLOW_SECONDS", 0.01)
+    monkeypatch.setattr(probing, "_TURN_SECONDS", 0.01)
     release, calls, hanging = threading.Event(), [], ["hangs 1", "hangs 2", "hangs 3"]
 
     def probe(table):

@@ -52,9 +52,9 @@ def _config(root: Node, default_state_url: str) -> Config:
             raise budget.node.mistake(f"only {', '.join(_REWRITING)} have a budget. Use `window` or `pool_size`.")
     fleet = _table("", "", defaults, {}, parts["defaults"])
     families = [_family(name, node, defaults) for name, node in parts["discover"].entries().items()]
-    tables, names_by_path = dict[str, TableConfig](), dict[str, str]()
+    tables, names_by_path, alike = dict[str, TableConfig](), dict[str, str](), dict[str, TableConfig]()
     for name, node in parts["tables"].entries().items():
-        table = tables[name] = _listed_table(name, node, defaults, fleet)
+        table = tables[name] = _listed_table(name, node, defaults, alike)
         if names_by_path.setdefault(table.path, name) != name:
             raise node.mistake(f"it has the same path as {names_by_path[table.path]}. List a table once.")
         for family in families:
@@ -84,12 +84,17 @@ def _state_url(node: Node) -> str:
     return sqlite_url(Path(normal_location(text.removeprefix("sqlite:///"), node.file.parent)))
 
 
-def _listed_table(name: str, node: Node, defaults: Layer, fleet: TableConfig) -> TableConfig:
+def _listed_table(name: str, node: Node, defaults: Layer, alike: dict[str, TableConfig]) -> TableConfig:
+    """`alike` has a table for each set of own settings seen so far; a large fleet has few."""
     if not is_table_name(name):
         raise node.mistake("a table's name must be printable text without `...`.")
     given, own = _path_and_rest(node)
     path = _at(given.node, lambda: normal_location(given.value, node.file.parent))
-    table = _table(name, path, defaults, own, node) if any(own.values()) else replace(fleet, name=name, path=path)
+    # Ingest's settings depend on the table's path.
+    said = repr([{section: _values(some) for section, some in own.items()}, path if Service.INGEST in own else None])
+    if said not in alike:
+        alike[said] = _table(name, path, defaults, own, node)
+    table = replace(alike[said], name=name, path=path)
     if table.settings.lock is None:
         _check_needs_no_lock(table, defaults, own, node)
     return table

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """`Memory-MB`, `memoryMb` and `memory_mb` are one name."""
     return re.sub(r"[\s_-]+", "", name).lower()

@@ -1,6 +1,6 @@
 """Looking at many tables within a sensor's tick, which Dagster ends after 60 seconds.
 
-Each probe has a thread, since a read that hangs cannot be interrupted. It is no executor's: those are joined at exit.
+A read that hangs cannot be interrupted, so its thread is left behind. It is no executor's: those are joined at exit.
 """
 
 import threading
@@ -8,7 +8,9 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Generic, TypeVar
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from laketender.errors import BlockedError, LaketenderError
 from laketender.outcome import Blocked, Failed
@@ -22,34 +24,31 @@ HUNG_SECONDS = 120.0
 NO_ANSWER = "storage"
 """The blocker of a table whose probe hangs."""
 
-# On a disk a probe is all computation, and threads that fight over the interpreter double its cost. So the probes of
-# all sensors take turns there, each for this long at most.
-_TURN_SECONDS = 0.1
+# On a disk a probe is all computation, and threads that fight over the interpreter multiply its cost. So there the
+# sensors take turns, in each of which one thread probes table after table.
+_TURN_SECONDS = 0.5
 _turns = ThreadPoolExecutor(1, "laketender-turns")
 
 
-class _Probe(threading.Thread, Generic[T]):
-    result: T | Blocked | Failed
+@dataclass(frozen=True)
+class _Probes:
+    """A sensor's, by table. A probe that outlasts its tick reports to the next, and no second one joins it."""
 
-    def __init__(self, table: str, probe: Callable[[str], T]) -> None:
-        super().__init__(daemon=True)
-        self.table, self.probe, self.began = table, probe, time.monotonic()
+    began: dict[str, float] = field(default_factory=dict)
+    ended: dict[str, Any] = field(default_factory=dict)
 
-    def run(self) -> None:
+    def run(self, table: str, probe: Callable[[str], object]) -> None:
+        self.began[table] = time.monotonic()
         try:
-            self.result = self.probe(self.table)
+            self.ended[table] = probe(table)
         except BlockedError as error:
-            self.result = Blocked(str(error), error.blocker)
+            self.ended[table] = Blocked(str(error), error.blocker)
         except BaseException as error:
-            self.result = Failed(str(error) if isinstance(error, LaketenderError) else repr(error))
-
-    def take_turn(self) -> None:
-        self.start()
-        self.join(_TURN_SECONDS)
+            self.ended[table] = Failed(str(error) if isinstance(error, LaketenderError) else repr(error))
+        self.began.pop(table, None)
 
 
-_under_way = defaultdict[str, dict[str, _Probe[Any]]](dict)
-"""By sensor and table. A probe that outlasts its tick reports to the next, and no second one joins it."""
+_probes = defaultdict[str, _Probes](_Probes)
 
 
 def probe_tables(
@@ -63,30 +62,45 @@ def probe_tables(
     """As many as the time allows, longest unseen first. A table that hangs or fails keeps no other from its turn."""
     deadline = time.monotonic() + (BUDGET_SECONDS if seconds is None else seconds)
     wanted = dict.fromkeys(sorted(tables, key=lambda table: last_probed.get(table, 0)))
-    under_way, newest, found = _under_way[sensor], deque[_Probe[T]](), dict[str, T | Blocked | Failed]()
-    waiting = [table for table in wanted if table not in under_way]
-    started = list[_Probe[T]]()
-    for table in waiting:
-        if len(newest) == AT_ONCE:
-            oldest = newest.popleft()
-            _wait(oldest, min(deadline, oldest.began + SLOW_SECONDS))
-        if time.monotonic() >= deadline:
-            break
-        one = _Probe(table, probe)
-        _turns.submit(one.take_turn).result() if on_disk(table) else one.start()
-        under_way[table] = one
-        newest.append(one)
-        started.append(one)
-    for one in started:
-        _wait(one, deadline)
-    for table, one in list(under_way.items()):
-        if not one.is_alive():
-            under_way.pop(table, None)
-            found[table] = one.result
-        elif time.monotonic() - one.began > HUNG_SECONDS:
-            found[table] = Blocked(f"A look at it has not ended in {HUNG_SECONDS:g} s. Check its storage.", NO_ANSWER)
+    probes = _probes[sensor]
+    waiting = deque(table for table in wanted if table not in probes.began and table not in probes.ended)
+    started = list[tuple[threading.Thread, float]]()
+
+    def start(work: Callable[..., None], *arguments: object) -> threading.Thread:
+        thread = threading.Thread(target=work, args=arguments, daemon=True)
+        thread.start()
+        started.append((thread, time.monotonic()))
+        return thread
+
+    def work_through(table: str, until: float) -> None:
+        probes.run(table, probe)
+        with suppress(IndexError):
+            while time.monotonic() < until and on_disk(waiting[0]):
+                probes.run(waiting.popleft(), probe)
+
+    def take_turn(table: str) -> None:
+        until = min(deadline, time.monotonic() + _TURN_SECONDS)
+        _wait(start(work_through, table, until), until + _TURN_SECONDS)
+
+    # The thread of a turn that ran over may still take the last table.
+    with suppress(IndexError):
+        while waiting:
+            if len(started) >= AT_ONCE:
+                thread, began = started[-AT_ONCE]
+                _wait(thread, min(deadline, began + SLOW_SECONDS))
+            if time.monotonic() >= deadline:
+                break
+            if on_disk(table := waiting.popleft()):
+                _turns.submit(take_turn, table).result()
+            else:
+                start(probes.run, table, probe)
+    for thread, _ in started:
+        _wait(thread, deadline)
+    hung = Blocked(f"A look at it has not ended in {HUNG_SECONDS:g} s. Check its storage.", NO_ANSWER)
+    found = {table: hung for table, began in dict(probes.began).items() if time.monotonic() - began > HUNG_SECONDS}
+    found |= {table: probes.ended.pop(table) for table in list(probes.ended)}
     return {table: result for table, result in found.items() if table in wanted}
 
 
-def _wait(probe: threading.Thread, until: float) -> None:
-    probe.join(max(0.0, until - time.monotonic()))
+def _wait(thread: threading.Thread, until: float) -> None:
+    thread.join(max(0.0, until - time.monotonic()))
