@@ -12,6 +12,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["laketender", "javaproperties"]):
+    from laketender.formats import limits
     from tests.fuzz import bounds
     from tests.fuzz.seeds import seeds
     from tests.fuzz.targets import accepts
@@ -42,8 +43,10 @@ def main(target, folder, seconds="60"):
             print(f"{target}: {inputs} inputs, {accepted} accepted, no finding", flush=True)
             os._exit(0)
 
-    limits = ["-max_len=4096", "-timeout=30", "-rss_limit_mb=1024"]
-    atheris.Setup([sys.argv[0], str(corpus), f"-dict={words}", f"-artifact_prefix={corpus}-", *limits], one)
+    # Interpreted, the kernel takes a second over as many as are allowed.
+    limits.MAX_EMPTY_ITEMS = 256
+    bounded = ["-max_len=4096", "-timeout=120", "-rss_limit_mb=1024"]
+    atheris.Setup([sys.argv[0], str(corpus), f"-dict={words}", f"-artifact_prefix={corpus}-", *bounded], one)
     with bounds.checked_kernels():
         atheris.Fuzz()
 

@@ -31,10 +31,8 @@ from laketender.table.records import TEXT, record
 from laketender.table.restore_records import RestorePlan, encode_restore_plan
 from laketender.table.rollback_records import RollbackPlan, RollbackRequest, encode_rollback_plan
 from laketender.table.savepoint_metadata import SavepointMetadata, encode_savepoint
-from tests.fuzz.targets import KEYS, TIMELINE_DECODERS, archive_of
+from tests.fuzz.targets import KEYS, ROWS, TIMELINE_DECODERS, archive_of
 from tests.support.random_avro import encoded, random_schema, random_value
-
-ROWS = pa.table({"id": KEYS, "n": [1, None, 3, 4], "tags": [[{"a": 1.5}], [], None, [None]]})
 
 
 @cache
@@ -111,6 +109,16 @@ def _footer():
     whole, opened = parquet()
     every_type = bytes.fromhex("15 05 12 08 50 02 6162 19 26 02 d804 1b 01 8c 01 6b 11 00 13 ff 17") + bytes(9)
     return [b"\0" + whole, b"\1" + opened, b"\1" + parquet(row_group_size=2)[1], b"\2" + every_type]
+
+
+def _pages():
+    small_pages = {"data_page_size": 1, "write_batch_size": 2, "write_statistics": False}
+    return [
+        parquet(compression="gzip", **small_pages)[1],
+        parquet(compression="gzip", data_page_version="2.0", use_dictionary=False, **small_pages)[1],
+        parquet(compression="gzip", write_page_checksum=True, row_group_size=2, write_statistics=False)[1],
+        parquet(compression="none", **small_pages)[1],
+    ]
 
 
 def _bloom():

@@ -8,15 +8,19 @@ import base64
 import dataclasses
 import io
 import json
+import tempfile
 import typing
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from types import UnionType
+from unittest import mock
 
+import numpy as np
 import pyarrow as pa
 
 from laketender.errors import DamagedError, RefusedError
-from laketender.formats.avro.arrow import to_arrow
+from laketender.formats.avro.arrow import from_arrow, to_arrow
 from laketender.formats.avro.decode import decode_framed, decode_records
 from laketender.formats.avro.defaults import default_array
 from laketender.formats.avro.schema import parse_schema, with_fields
@@ -31,11 +35,14 @@ from laketender.formats.parquet import thrift
 from laketender.formats.parquet.chunks import Source, codec_of
 from laketender.formats.parquet.footer import MAGIC
 from laketender.formats.properties import decode_properties, encode_properties
+from laketender.merge import base_reader
+from laketender.storage.store import Storage
 from laketender.table.archive_log import decode_entries
 from laketender.table.clean_records import decode_clean_metadata, decode_clean_plan
 from laketender.table.clustering_plan import decode_clustering_plan
 from laketender.table.commit_metadata import decode_commit
 from laketender.table.compaction_plan import decode_compaction_plan
+from laketender.table.files import BaseFile
 from laketender.table.history import decode_manifest
 from laketender.table.restore_records import decode_restore_plan
 from laketender.table.rollback_records import decode_rollback_plan
@@ -43,6 +50,7 @@ from laketender.table.savepoint_metadata import decode_savepoint
 
 CLEAR_ERRORS = (DamagedError, RefusedError)
 KEYS = pa.array(["k001", "k004", "", "鍵😀"])
+ROWS = pa.table({"id": KEYS, "n": [1, None, 3, 4], "tags": [[{"a": 1.5}], [], None, [None]]})
 TIMELINE_DECODERS = (
     decode_commit,
     decode_compaction_plan,
@@ -134,6 +142,21 @@ def footer(data):
             thrift.encode(chunk.moved(len(MAGIC)).meta)
 
 
+def pages(data):
+    """A base file in the form of `closed_parquet`, read by the paths that only large files take: whole, and one row."""
+    with (
+        tempfile.NamedTemporaryFile(suffix=".parquet") as file,
+        mock.patch.multiple(base_reader, _WORTH_INFLATING=0, _FEW_AMONG=1),
+    ):
+        path = Path(file.name)
+        base = BaseFile("", path.name, "f", "1", "", path.write_bytes(closed_parquet(data)), 0)
+        reader = base_reader.BaseReader.open(Storage.at(path.parent), base, from_arrow(ROWS.schema, "t"))
+        with suppress(*CLEAR_ERRORS):
+            for _, rows in reader.batches(ROWS.column_names, 1000, np.array([1])):
+                rows.validate()
+        assert sum(len(rows) for _, rows in reader.batches(ROWS.column_names, 1000)) >= reader.group_starts[-1]
+
+
 def closed_parquet(data):
     start, data = int.from_bytes(data[:2]), data[2:]
     return data + len(data[start:]).to_bytes(4, "little") + MAGIC
@@ -213,4 +236,4 @@ def _is_a(value, hint):
     return isinstance(value, origin) and all(_is_a(each, parts[0]) for each in value)
 
 
-TARGETS = {each.__name__: each for each in (log, avro, hfile, footer, bloom, properties, timeline)}
+TARGETS = {each.__name__: each for each in (log, avro, hfile, footer, pages, bloom, properties, timeline)}

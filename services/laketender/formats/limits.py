@@ -28,6 +28,8 @@ MAX_HFILE_INFO_BYTES = 16 * _MIB
 MAX_HFILE_LEVELS = 16
 
 MAX_FOOTER_BYTES = 256 * _MIB
+MAX_PAGE_BYTES = 2 * _GIB
+"""What a page header can state. A page may also not claim more than deflate can pack into its stored bytes."""
 MAX_THRIFT_LEVELS = 32
 MAX_THRIFT_VALUES = 10_000_000
 

@@ -145,7 +145,7 @@ def _values(body: bytes, metadata: pq.FileMetaData, leaf: int, places: list[int]
     """The type of the whole column, and its values with only this leaf in them."""
     reader = pq.ParquetReader()
     options = {"coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
-    reader.open(pa.BufferReader(body), metadata=metadata, **options)
+    reader.open(pa.BufferReader(body), metadata=metadata, arrow_extensions_enabled=True, **options)
     batch = next(reader.iter_batches(places[-1] + 1, [0], [leaf], use_threads=False), None)
     if batch is None:
         raise DamagedError("a page holds fewer rows than the offset index says")

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from laketender.errors import DamagedError
+from laketender.formats.limits import MAX_PAGE_BYTES
 from laketender.formats.parquet import thrift
 from laketender.formats.parquet.chunks import ChunkField, MetaField
 from laketender.formats.parquet.footer import MAGIC, FileField, Footer, GroupField, key_values_field
@@ -66,7 +67,7 @@ class Page:
 
 
 def _inflate(body: Bytes, size: int) -> Bytes:
-    if not 0 <= size <= min(_MOST_GROWTH * len(body), 2**31):
+    if not 0 <= size <= min(_MOST_GROWTH * len(body), MAX_PAGE_BYTES):
         raise DamagedError(f"a page of {len(body)} bytes claims to hold {size}")
     if not size:
         return b""
