@@ -88,7 +88,8 @@ def _look(
         return Sighting(mark, None if fresh and mark == probes[name].mark else measure(table).figures())
 
     last_seen = {table: probe.at for table, probe in probes.items()}
-    return probe_tables(HEALTH, config.tables, last_seen, look, lambda table: config.tables[table].is_on_disk)
+    # Alerts and the other sensors go by what it sees, so it gets as much time as all of them.
+    return probe_tables(HEALTH, config.tables, last_seen, look, lambda one: config.tables[one].is_on_disk, weight=6)
 
 
 def _record(

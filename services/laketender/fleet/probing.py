@@ -58,8 +58,12 @@ def probe_tables(
     probe: Callable[[str], T],
     on_disk: Callable[[str], bool] = lambda table: False,
     seconds: float | None = None,
+    weight: int = 1,
 ) -> dict[str, T | Blocked | Failed]:
-    """As many as the time allows, longest unseen first. A table that hangs or fails keeps no other from its turn."""
+    """As many as the time allows, longest unseen first. A table that hangs or fails keeps no other from its turn.
+
+    `weight` lengthens this sensor's turns on a disk.
+    """
     deadline = time.monotonic() + (BUDGET_SECONDS if seconds is None else seconds)
     wanted = dict.fromkeys(sorted(tables, key=lambda table: last_probed.get(table, 0)))
     probes = _probes[sensor]
@@ -79,7 +83,7 @@ def probe_tables(
                 probes.run(waiting.popleft(), probe)
 
     def take_turn(table: str) -> None:
-        until = min(deadline, time.monotonic() + _TURN_SECONDS)
+        until = min(deadline, time.monotonic() + weight * _TURN_SECONDS)
         _wait(start(work_through, table, until), until + _TURN_SECONDS)
 
     # The thread of a turn that ran over may still take the last table.

@@ -78,7 +78,8 @@ class TableProperties:
 def read_properties(storage: Storage) -> TableProperties:
     """Hudi replaces the file by way of a backup, so either may be missing or half written for a moment."""
     for attempt in range(READ_ATTEMPTS):
-        time.sleep(0.05 * attempt)
+        if attempt:
+            time.sleep(0.05 * attempt)
         found = False
         for path in (PATH, BACKUP_PATH):
             content = storage.read_if_present(path)
