@@ -2,4 +2,4 @@
 
 from laketender_orchestration.definitions import laketender_definitions
 
-defs = laketender_definitions(sensor_interval_seconds=10)
+defs = laketender_definitions(sensor_interval_seconds=5)

@@ -65,7 +65,7 @@ def test_a_failed_compaction_is_seen_understood_rerun_and_the_fleet_backfilled(l
 
         open_the_doctors_check(page, ui, "orders")
         expect(text(page, f"{log.name}, which is missing").first).to_be_visible()
-        expect(text(page, "laketender compact orders")).to_be_visible()
+        expect(text(page, "laketender compact orders").first).to_be_visible()
         expect(text(page, "Failed (3)")).to_be_visible()
         picture(page, "cause")
 
@@ -83,8 +83,16 @@ def test_a_failed_compaction_is_seen_understood_rerun_and_the_fleet_backfilled(l
         assert list(map(compactions, tables)) == [[True], [], []]
 
         page.goto(f"{ui}/locations/laketender/jobs/plan_and_compact_job")
-        page.get_by_role("button", name="Materialize all").click()
-        dialog = page.get_by_role("dialog")
+        materialize, dialog = page.get_by_role("button", name="Materialize all"), page.get_by_role("dialog")
+        expect(materialize).to_be_enabled()
+        materialize.locator("xpath=following::button[1]").click()
+        page.get_by_role("menuitem", name="Open launchpad").click()
+        for option in ("dry_run: false", "partitions: []", "instant:", "budget_mb: 0"):
+            expect(text(page, option).first).to_be_visible()
+        picture(page, "launchpad")
+
+        page.reload()
+        materialize.click()
         dialog.get_by_role("button", name="All", exact=True).click()
         expect(text(dialog, "3 partitions").first).to_be_visible()
         dialog.get_by_role("button", name="Launch backfill").click()
