@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -13,7 +13,7 @@ from laketender.clustering.planner import Group
 from laketender.clustering.sort_order import SortOrder
 from laketender.clustering.sorting import sorted_rows
 from laketender.formats.parquet.chunks import Source
-from laketender.formats.parquet.footer import Footer
+from laketender.formats.parquet.footer import FileField, Footer
 from laketender.formats.parquet.shape import Shape
 from laketender.formats.parquet.values import MisfitError
 from laketender.merge.merged_columns import MergedColumns
@@ -25,6 +25,9 @@ from laketender.table.base_splice import MAX_SMALL_ROW_GROUPS, small_groups
 from laketender.table.commit_metadata import WriteStat
 from laketender.table.files import FileSlice
 from laketender.table.meta_columns import RECORD_KEY
+
+_MOST_CHUNKS_KEPT = 5000
+"""Their entries in a decoded footer take about 25 MB."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class _Base:
     fits: bool
     small_groups: int
     has_large_groups: bool
+    footer: Footer | None
+    """Without the filter, and only while there is room."""
 
 
 def rewrite_group(
@@ -59,24 +64,26 @@ def rewrite_group(
 
 def _survey(group: Group, to: Destination) -> tuple[Shape | None, dict[str, _Base]]:
     """The layout of the largest file that is stored as the schema says, and each base file by its id."""
-    wanted, shape, bases = base_shape(to.schema), None, {}
+    wanted, shape, bases, room = base_shape(to.schema), None, {}, _MOST_CHUNKS_KEPT
     for file_slice in sorted(group.slices, key=lambda one: -one.base_bytes):
         if file_slice.base:
             footer = base_footer(to.transaction.table.storage, file_slice.base.path)
             shape = shape or wanted.as_in(footer)
-            bases[file_slice.file_id] = _base(footer, shape)
+            room -= len(footer.row_groups) * len(wanted.leaves)
+            bases[file_slice.file_id] = _base(footer, shape, keep=room >= 0)
     return shape, bases
 
 
-def _base(footer: Footer, shape: Shape | None) -> _Base:
+def _base(footer: Footer, shape: Shape | None, keep: bool) -> _Base:
     small = small_groups(footer)
-    return _Base(footer.rows, shape is not None and shape.fits(footer), small, small < len(footer.row_groups))
+    kept = replace(footer, struct=footer.struct.changed({FileField.KEY_VALUES: None})) if keep else None
+    return _Base(footer.rows, shape is not None and shape.fits(footer), small, small < len(footer.row_groups), kept)
 
 
-def _worth_copying(bases: Mapping[str, _Base]) -> set[str]:
+def _worth_copying(bases: Mapping[str, _Base]) -> dict[str, _Base]:
     """Many tiny row groups in one file would read as slowly as the tiny files did, so those are encoded together."""
     few = sum(base.small_groups for base in bases.values()) <= MAX_SMALL_ROW_GROUPS
-    return {file_id for file_id, base in bases.items() if base.fits and (few or base.has_large_groups)}
+    return {file_id: base for file_id, base in bases.items() if base.fits and (few or base.has_large_groups)}
 
 
 def _sort(group: Group, order: SortOrder, merger: Merger, to: Destination, memory_bytes: int) -> GroupResult:
@@ -103,23 +110,23 @@ def _sort(group: Group, order: SortOrder, merger: Merger, to: Destination, memor
 
 
 def _pack(
-    group: Group, merger: Merger, to: Destination, shape: Shape | None, copied: set[str], memory_bytes: int
+    group: Group, merger: Merger, to: Destination, shape: Shape | None, copied: Mapping[str, _Base], memory_bytes: int
 ) -> GroupResult:
     rows_per_file = None
     if group.output_files > 1:
         keys = (batch for one in group.slices for batch in merger.open(one, [RECORD_KEY]).batches())
         rows_per_file = math.ceil(sum(map(len, keys)) / group.output_files)
         # A plan that asks for more files than it has cannot be met with whole row groups.
-        copied = copied if group.files_saved > 0 else set()
+        copied = copied if group.files_saved > 0 else {}
     if copied:
         # New values may not fit the old layout. Files of this try are marked, so the commit deletes them.
         with suppress(MisfitError):
             return _concatenate(group.slices, merger, Outputs(to, rows_per_file, shape), copied, memory_bytes)
-    return _concatenate(group.slices, merger, Outputs(to, rows_per_file), set(), memory_bytes)
+    return _concatenate(group.slices, merger, Outputs(to, rows_per_file), {}, memory_bytes)
 
 
 def _concatenate(
-    slices: Sequence[FileSlice], merger: Merger, outputs: Outputs, copied: set[str], memory_bytes: int
+    slices: Sequence[FileSlice], merger: Merger, outputs: Outputs, copied: Mapping[str, _Base], memory_bytes: int
 ) -> GroupResult:
     tally, files_copied = Tally(), 0
     with outputs:
@@ -129,17 +136,17 @@ def _concatenate(
             columns = merged.columns(memory_bytes // 3) if file_slice.file_id in copied else None
             in_place = columns is not None and not merged.tally.deletes
             if columns and in_place:
-                _copy_base(columns, outputs)
+                _copy_base(columns, copied[file_slice.file_id].footer, outputs)
             for rows in merged.inserts() if in_place else merged.batches():
                 outputs.write(rows)
             tally, files_copied = tally + merged.tally, files_copied + in_place
     return GroupResult(outputs.stats, tally, files_copied)
 
 
-def _copy_base(columns: MergedColumns, outputs: Outputs) -> None:
+def _copy_base(columns: MergedColumns, footer: Footer | None, outputs: Outputs) -> None:
     base = columns.base
     assert base, "only base files are copied"
     with base.storage.reading(base.path) as file:
-        source = Source(file, base.storage.is_local)
+        source = Source(file, base.storage.is_local, footer)
         for group in columns.groups:
             outputs.copy(source, group, columns.patches(group), columns.column(group, RECORD_KEY))

@@ -142,8 +142,11 @@ class BaseReader:
     @contextmanager
     def _file(self, group: int, names: Collection[str]) -> Iterator[pq.ParquetFile]:
         """For reading these columns of this row group, in the calling thread."""
+        self._asked.update(names)
+        # Rewriting the footer costs as much as inflating several chunks, which one small column does not repay.
+        share = self.size * len(self._asked) / max(len(self.columns), 1)
         with parquet_errors(self.origin):
-            inflation = self._inflation
+            inflation = self._inflation if share >= 8 * _WORTH_INFLATING * self.metadata.num_row_groups else None
         if inflation is None:
             with self.storage.reading(self.path) as source, parquet_errors(self.origin):
                 yield open_parquet(source, remote=not self.storage.is_local, metadata=self.metadata)
@@ -157,6 +160,11 @@ class BaseReader:
         with parquet_errors(self.origin):
             picked = picked_rows(self.storage, self.path, self._footer, group, schema.names, rows)
         return None if picked is None else filled_out(evolved(picked, schema, self.origin), len(rows), schema)
+
+    @cached_property
+    def _asked(self) -> set[str]:
+        """The columns that have been read so far."""
+        return set()
 
     @cached_property
     def _footer(self) -> Footer:

@@ -88,8 +88,8 @@ class _Window:
 class Source:
     """A file to copy chunks from. It holds at most two reads of `READ_SIZE`."""
 
-    def __init__(self, file: BinaryIO, local: bool = False) -> None:
-        self.footer: Footer = read_footer(file)
+    def __init__(self, file: BinaryIO, local: bool = False, footer: Footer | None = None) -> None:
+        self.footer: Footer = footer or read_footer(file)
         self._pages = _Window(file, self.footer.start, LOCAL_READ_SIZE if local else READ_SIZE)
         self._indexes = _Window(file, self.footer.start, READ_SIZE)
 
