@@ -133,7 +133,7 @@ def test_the_metadata_table_is_compacted_and_verified(here):
     assert "compaction" in run("timeline t --metadata").out
     assert run("verify t --json").json["findings"] == []
     next(t.path.glob("east/*.parquet")).unlink()
-    assert "fault in" in run("verify t", status=1).out
+    assert "fault in storage: a committed file is missing" in run("verify t", status=1).out
 
 
 def test_recover_takes_over_a_silent_job_only_on_the_users_word(t):

@@ -240,3 +240,9 @@ def test_every_setting_of_a_policy_can_be_written_down(service):
         if setting.default is not None:
             text = ",".join(setting.default) if setting.is_list else str(setting.default)
             assert setting.parse(text) == setting.default
+
+
+def test_a_table_on_s3_is_the_same_under_any_spelling_of_the_scheme():
+    assert load("tables:\n  orders: s3://lake/orders\n").table("s3a://lake/orders/").name == "orders"
+    with pytest.raises(UsageError, match="same path as orders"):
+        load("tables:\n  orders: s3://lake/orders\n  again: s3a://lake/orders\n")

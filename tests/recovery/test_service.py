@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
@@ -103,6 +104,16 @@ def test_a_dead_clean_is_due_only_if_there_is_a_runner_for_it(tmp_path):
     assert isinstance(recover(t.table), NothingDue)
 
     assert isinstance(recover(t.table, runners={Action.CLEAN: lambda table, run: clean(table, policy, run)}), Done)
+    assert_recovered(t.path, t.expected())
+
+
+def test_a_dead_clean_that_another_runner_finishes_first_leaves_nothing_due(tmp_path):
+    t, policy = table_with_logs(tmp_path / "t", cow=True), CleanPolicy(retain_commits=1)
+    t.upsert([0, 1])
+    assert kill(t.path, lambda table: clean(table, policy, BY_HAND), lambda file: file.endswith(".parquet"))
+
+    with mock.patch("laketender.recovery.service.check_served", lambda *_: clean(opened(t.path), policy, BY_HAND)):
+        assert isinstance(recover(t.table, runners={Action.CLEAN: pytest.fail}), NothingDue)
     assert_recovered(t.path, t.expected())
 
 

@@ -20,7 +20,9 @@ from laketender.outcome import Blocked, Done, Failed
 from laketender.savepoints.service import create_savepoint
 from laketender.settings import Run
 from laketender.table.base_keys import FILTER, MAX_KEY
+from laketender.table.instant import State
 from laketender.table.table import Table
+from laketender.verify import service
 from laketender.verify.service import examine, verify
 from tests.support.history import stored
 from tests.support.index_contents import EVERY_INDEX
@@ -225,6 +227,25 @@ def test_services_that_run_meanwhile_fake_no_fault(tmp_path):
     with mock.patch("laketender.verify.contents._SLICES_AT_A_TIME", 1):
         outcome = verify(t.open(), Run(threads=1, progress=meddle))
     assert (type(outcome), outcome.figures["rows"]) == (Done, 5)
+
+
+@pytest.mark.parametrize("torn_pass", [0, 1, 2])
+def test_a_half_written_commit_beside_a_busy_writer_hides_no_fault(tmp_path, torn_pass):
+    t = build(tmp_path / "t", cow=True)
+    t.insert(range(4))
+    next(t.path.glob("east/*.parquet")).unlink()
+    commit = t.path / t.table.timeline().commits[-1].files[State.COMPLETED].path
+    content, passes, one_pass = commit.read_bytes(), iter(range(3)), service._one_pass
+
+    def beside_a_writer(table, run):
+        commit.write_bytes(b"" if next(passes) == torn_pass else content)
+        report = one_pass(table, run)
+        commit.write_bytes(content)
+        t.leave_pending([], State.REQUESTED)
+        return report
+
+    with mock.patch.object(service, "_one_pass", beside_a_writer):
+        assert faults(t.open()) == [("storage", "a committed file is missing")]
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from laketender.config import cron
 from laketender.config.alerts import AlertSettings
-from laketender.config.locations import normal_location
+from laketender.config.locations import normal_location, one_spelling
 from laketender.config.services import Service
 from laketender.config.spelling import did_you_mean
 from laketender.config.tables import Tables
@@ -121,7 +121,7 @@ class Config:
             raise UsageError(f"No table {name_or_path!r} has been discovered. `laketender discover` looks now.")
         path = normal_location(name_or_path)
         unlisted = replace(self.defaults, path=path, settings=replace(self.defaults.settings, lock=None))
-        return next((table for table in self.tables.values() if table.path == path), unlisted)
+        return next((one for one in self.tables.values() if one_spelling(one.path) == one_spelling(path)), unlisted)
 
     @property
     def has_state(self) -> bool:

@@ -43,8 +43,8 @@ def read_config(file: Path, default_state_url: str) -> Config:
 def _config(root: Node, default_state_url: str) -> Config:
     parts = _parts(root)
     defaults = read_layer(parts["defaults"])
-    if path := defaults.get(TABLE, {}).get("path"):
-        raise path.node.mistake("a path belongs to one table. Move it under `tables`.")
+    if shared := defaults.get(TABLE, {}).get("path"):
+        raise shared.node.mistake("a path belongs to one table. Move it under `tables`.")
     if source := defaults.get(Service.INGEST, {}).get("source"):
         raise source.node.mistake("a source belongs to one table. Move it under `tables`.")
     for service in Service:
@@ -55,8 +55,8 @@ def _config(root: Node, default_state_url: str) -> Config:
     tables, names_by_path, alike = dict[str, TableConfig](), dict[str, str](), dict[str, TableConfig]()
     for name, node in parts["tables"].entries().items():
         table = tables[name] = _listed_table(name, node, defaults, alike)
-        if names_by_path.setdefault(table.path, name) != name:
-            raise node.mistake(f"it has the same path as {names_by_path[table.path]}. List a table once.")
+        if (first := names_by_path.setdefault(one_spelling(table.path), name)) != name:
+            raise node.mistake(f"it has the same path as {first}. List a table once.")
         for family in families:
             if (path := family.path_of(name)) and one_spelling(path) != one_spelling(table.path):
                 raise node.mistake(f"`discover.{family.name}` keeps this name for the table at {path}. Choose another.")

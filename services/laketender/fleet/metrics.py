@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 from laketender.config.alerts import AlertSettings
 from laketender.config.model import Config
@@ -29,7 +30,8 @@ class Gauge:
     """Without the prefix `laketender_`."""
     help: str
     labels: tuple[str, ...]
-    values: Mapping[tuple[str, ...], float]
+    values: Mapping[Any, float]
+    """By a tuple of the labels' values."""
 
 
 def read_gauges(config: Config, state: StateStore, now: float) -> list[Gauge]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 
-from laketender.outcome import Blocked, Done, Failed, Outcome, outcome_of
+from laketender.outcome import Blocked, Done, Failed, NothingDue, Outcome, outcome_of
 from laketender.recovery.leftovers import remove_leftovers
 from laketender.recovery.planner import RecoveryPlan, plan_recovery
 from laketender.recovery.policy import RecoveryPolicy
@@ -49,7 +49,9 @@ def _recover(table: Table, policy: RecoveryPolicy, run: Run, runners: Runners) -
     for trouble in (*troubles, *(outcome for _, outcome in ended if isinstance(outcome, Blocked)), plan.blocked):
         if trouble:
             return replace(trouble, message=" ".join([trouble.message, *story]))
-    return Done(" ".join(story), None, {name: done[name] for name in _FIGURES}) if story else ended[0][1]
+    if story:
+        return Done(" ".join(story), None, {name: done[name] for name in _FIGURES})
+    return ended[0][1] if ended else NothingDue("Another runner has just finished what was left.")
 
 
 def _steps(table: Table, plan: RecoveryPlan, run: Run, runners: Runners) -> Iterator[tuple[str, Callable[[], Outcome]]]:

@@ -28,16 +28,18 @@ def verify(table: Table, run: Run = DEFAULT_RUN) -> Outcome:
 
 def examine(table: Table, run: Run = DEFAULT_RUN) -> Report:
     """A service that runs meanwhile can fake a fault. So on a table that moves, a fault must show in every pass."""
-    suspects: set[tuple[str, str]] | None = None
+    reports = []
     for _ in range(_MOST_PASSES):
         table = Table(table.storage, table.settings, table.name)
         before, report = _progress(table), _one_pass(table, run)
         if not report.faults or before == _progress(table):
             return report
-        found = {(fault.area, fault.problem) for fault in report.faults}
-        suspects = found if suspects is None else suspects & found
-    kept = (one for one in report.findings if not one.is_fault or (one.area, one.problem) in (suspects or ()))
-    return replace(report, findings=tuple(kept))
+        reports.append(report)
+    # A pass that met a half-written instant looked at nothing else, so it clears nothing.
+    reports = [one for one in reports if one.figures] or reports
+    suspects = set.intersection(*({(fault.area, fault.problem) for fault in one.faults} for one in reports))
+    kept = (one for one in reports[-1].findings if not one.is_fault or (one.area, one.problem) in suspects)
+    return replace(reports[-1], findings=tuple(kept))
 
 
 def _one_pass(table: Table, run: Run) -> Report:

@@ -4,7 +4,7 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -47,6 +47,7 @@ def status(
     It takes no lock and writes nothing. The exit status is 1 if a listed table cannot be read.
     """
     config = fleet.config
+    entries: Mapping[str, TableConfig]
     if table is None:
         fleet.require_tables()
         entries, standing = config.tables, _standing(config)

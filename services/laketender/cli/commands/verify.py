@@ -21,7 +21,7 @@ def verify(target: Target) -> None:
         report = examine(target.entry.open(), Run(by_hand=True, progress=progress))
     if not target.as_json:
         for finding in report.findings:
-            say(f"{'fault' if finding.is_fault else 'note'} in {finding.area}: {finding.message}")
+            say(f"{'fault' if finding.is_fault else 'note'} in {finding.message}")
         for path in report.orphans[:ORPHANS_SHOWN]:
             say(f"orphan: {path}")
         if len(report.orphans) > ORPHANS_SHOWN:
