@@ -1,6 +1,5 @@
 """Reads a base file under the table's schema, a bounded number of rows at a time."""
 
-import io
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,8 +12,7 @@ import pyarrow.parquet as pq
 
 from laketender.errors import DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, project
-from laketender.formats.parquet import thrift
-from laketender.formats.parquet.footer import MAGIC, Footer, GroupField
+from laketender.formats.parquet.footer import Footer, GroupField, read_footer
 from laketender.formats.parquet.inflating import Inflation
 from laketender.merge.base_pages import columns_of, picked_rows
 from laketender.merge.base_ranges import reading_spans
@@ -168,9 +166,9 @@ class BaseReader:
 
     @cached_property
     def _footer(self) -> Footer:
-        """From Arrow's copy, which spares a request."""
-        self.metadata.write_metadata_file(sink := io.BytesIO())
-        footer = Footer(thrift.decode(sink.getbuffer(), len(MAGIC))[0], self.size)
+        """Read again: Arrow crashes when asked for its copy of a footer that mentions encryption."""
+        with self.storage.reading(self.path) as source:
+            footer = read_footer(source)
         chunks = {len(group.structs(GroupField.CHUNKS)) for group in footer.row_groups}
         leaves = sum(len(column.leaves) for column in columns_of(footer))
         if not leaves or {leaves, *chunks} != {self.metadata.num_columns}:
