@@ -181,7 +181,7 @@ class _ImaginaryFile(io.RawIOBase):
         self._position = offset + (0, self._position, (len(self._spans) + 1) * _STRETCH)[whence]
         return self._position
 
-    def read(self, size: int = -1) -> Bytes:  # type: ignore[override]
+    def read(self, size: int = -1) -> Bytes:
         number, offset = divmod(self._position, _STRETCH)
         if not offset:
             self._chunks[number] = _ChunkStream(read_pages(self._read, *self._spans[number - 1]))
@@ -199,7 +199,7 @@ class _ChunkStream:
 
     def read(self, size: int) -> Bytes:
         parts = []
-        while size and (held := self._held or next(self._pieces, None)):
+        while size and (held := self._held or next(self._pieces, memoryview(b""))):
             parts.append(part := held[:size])
             self._held = held[size:] or memoryview(b"")
             size, self.offset = size - len(part), self.offset + len(part)
