@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from laketender_orchestration.orders import EPOCH_MS, order_ids, orders, transitions
+from laketender_orchestration.orders import order_ids, orders, transitions
 
 RELEASE = "1.2.0"
 ROWS, DAYS, BATCHES = 1_600_000, 4, 5
@@ -134,16 +134,11 @@ def partial(tables, path):
 
 def with_deletes(tables, path):
     """Partial logs, and then one order in a thousand deleted."""
-    shutil.copytree(tables.get(partial), path)
-    numbers = np.random.default_rng(0).choice(tables.rows, tables.rows // 1000, replace=False)
-    # In SQL, a narrow MERGE INTO commits without deleting anything, and a long IN list overflows the stack.
-    gone = orders(numbers, DAYS)
-    gone = gone.set_column(gone.schema.get_field_index("status_ts"), "status_ts", [np.full(len(gone), 2 * EPOCH_MS)])
-    with staged(tables.spark, "gone", gone):
-        writer = tables.spark.table("gone").write.format("hudi").options(**WRITER)
-        writer.option("hoodie.datasource.write.operation", "delete").mode("append").save(path)
-    if (left := read(tables.spark, path).count()) != tables.rows - len(numbers):
-        raise RuntimeError(f"Hudi left {left} of {tables.rows} rows when told to delete {len(numbers)}.")
+    name = tables.starting_from(partial, path)
+    tables.spark.sql(f"delete from {name} where pmod(xxhash64(order_id), 1000) = 0")
+    # Hudi can commit a delete whose every record failed.
+    if read(tables.spark, path).count() == tables.rows:
+        raise RuntimeError("Hudi deleted no row.")
 
 
 def whole_rows(tables, path):
