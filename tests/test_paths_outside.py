@@ -34,11 +34,11 @@ from laketender.table.clustering_plan import ClusteringGroup, ClusteringInput, C
 from laketender.table.commit_metadata import encode_commit
 from laketender.table.compaction_plan import CompactionOperation, CompactionPlan, encode_compaction_plan
 from laketender.table.instant import Action, State
+from laketender.table.layout import MARKERS_FOLDER
 from laketender.table.restore_records import RestorePlan, encode_restore_plan
 from laketender.table.rollback_records import RollbackPlan, RollbackRequest, encode_rollback_plan
 from laketender.table.savepoint_metadata import SavepointMetadata, encode_savepoint
 from laketender.table.table import Table
-from laketender.transaction.markers import MARKERS_FOLDER
 from laketender.transaction.transaction import request
 from laketender.verify.service import verify
 from tests.support.forged_logs import data_block

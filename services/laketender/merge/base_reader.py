@@ -10,14 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from laketender.errors import DamagedError, RefusedError
+from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, project
 from laketender.formats.parquet.footer import Footer, GroupField, read_footer
 from laketender.formats.parquet.inflating import Inflation
 from laketender.merge.base_pages import columns_of, picked_rows
 from laketender.merge.base_ranges import reading_spans
 from laketender.merge.evolution import evolved, filled_out
-from laketender.merge.rules import WAY_OUT
 from laketender.storage.store import Storage
 from laketender.table.files import BaseFile
 
@@ -93,7 +92,7 @@ class BaseReader:
         origin = f"{base.path} (commit {base.instant})"
         if (extension := base.name.rpartition(".")[2]) != "parquet":
             what = f"{extension.capitalize()} base files"
-            raise RefusedError(f"{what} are not served, and {base.path} is one. {WAY_OUT}", what)
+            raise RefusedError(f"{what} are not served, and {base.path} is one. {USE_SPARK}", what)
         with storage.reading(base.path) as source, parquet_errors(origin):
             # Less than a `ParquetFile` sets up, which counts in a plan of many small files.
             file = pq.ParquetReader()

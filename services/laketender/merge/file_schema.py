@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 
-from laketender.errors import DamagedError, RefusedError
+from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, with_leading, without
 from laketender.formats.log.blocks import Block, Header, read_blocks
 from laketender.merge.base_reader import open_parquet, parquet_errors
 from laketender.merge.fields import OPERATION
 from laketender.merge.payloads import Fill
-from laketender.merge.rules import WAY_OUT, MergeRules
+from laketender.merge.rules import MergeRules
 from laketender.storage.store import MissingFileError
 from laketender.table.meta_columns import META_COLUMNS
 from laketender.table.table import Table
@@ -20,14 +20,14 @@ _SCHEMA_HISTORY = ".hoodie/.schema"
 def file_schema(table: Table, timeline: Timeline, schema: Schema, rules: MergeRules) -> Schema:
     if any(file.size and file.name.endswith(".schemacommit") for file in table.storage.list(_SCHEMA_HISTORY)):
         raise RefusedError(
-            f"The table uses schema-on-read, where columns go by number and may have been renamed. {WAY_OUT}",
+            f"The table uses schema-on-read, where columns go by number and may have been renamed. {USE_SPARK}",
             "schema-on-read",
         )
     for field in schema.fields if rules.fill is Fill.DEFAULTS else ():
         if field.default is not None:
             raise RefusedError(
                 f"The table keeps old values in place of defaults, and the column {field.name} has a default that is "
-                f"not null, which Hudi recognises only for some types and values. {WAY_OUT}",
+                f"not null, which Hudi recognises only for some types and values. {USE_SPARK}",
                 f"column {field.name}",
             )
     if table.properties.drops_partition_columns:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.errors import DamagedError, RefusedError
+from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.arrays import flags, whole
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.schema import Schema, parse_schema
@@ -19,7 +19,7 @@ from laketender.merge.base_reader import open_parquet, parquet_errors, read_grou
 from laketender.merge.changes import INCOMPARABLE, Changes, Shape
 from laketender.merge.evolution import evolved
 from laketender.merge.fields import record_keys
-from laketender.merge.rules import WAY_OUT, MergeRules
+from laketender.merge.rules import MergeRules
 from laketender.storage.paths import require_inside
 from laketender.table.meta_columns import PARTITION_PATH
 
@@ -38,7 +38,7 @@ _BRANCHES = {
 
 def block_columns(block: Block, origin: str) -> pa.Schema:
     if block.kind not in (BlockKind.AVRO, BlockKind.PARQUET):
-        raise RefusedError(f"{origin} is an HFile block, which is not served here. {WAY_OUT}", "HFile log block")
+        raise RefusedError(f"{origin} is an HFile block, which is not served here. {USE_SPARK}", "HFile log block")
     return _columns(block.schema.text)
 
 

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.errors import DamagedError, RefusedError
+from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.arrays import field_values, flags, whole
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.schema import Schema
 from laketender.merge.payloads import Ranking
-from laketender.merge.rules import WAY_OUT, MergeRules
+from laketender.merge.rules import MergeRules
 
 _LSN, _BINLOG = "_event_lsn", "_event_seq"
 _NULL, _VALUE, _FOREIGN = 0, 1, 2
@@ -45,7 +45,7 @@ def ordering_schema(rules: MergeRules, schema: Schema) -> pa.Schema:
         # Hudi stores `ts` as the ordering field of a table that was given none.
         fields[path] = pa.int32() if values is None else values.type
         if pa.types.is_nested(fields[path]):
-            raise RefusedError(f"The ordering field {path} is nested, and has no order. {WAY_OUT}", f"column {path}")
+            raise RefusedError(f"The ordering field {path} is nested, and has no order. {USE_SPARK}", f"column {path}")
     return pa.schema(fields)
 
 

@@ -26,7 +26,6 @@ _BUILT_IN_MERGERS = {
     "org.apache.hudi.OverwriteWithLatestSparkRecordMerger",
     "org.apache.hudi.common.model.HoodieAvroRecordMerger",
 }
-WAY_OUT = USE_SPARK
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def merge_rules(table: Table) -> MergeRules:
     ordering = stated.ordering_fields if mode == EVENT_TIME_MODE else ()
     fill = _FILLS.get(partial_mode := stated.get("hoodie.table.partial.update.mode").upper())
     if fill is None:
-        raise RefusedError(f"The partial update mode {partial_mode} is not served. {WAY_OUT}", partial_mode)
+        raise RefusedError(f"The partial update mode {partial_mode} is not served. {USE_SPARK}", partial_mode)
     unavailable = stated.get(f"{_MERGE_PROPERTY}hoodie.write.partial.update.unavailable.value")
     if fill is Fill.UNAVAILABLE and not unavailable:
         fill = Fill.NONE
@@ -75,7 +74,7 @@ def _payload_class(properties: TableProperties) -> str:
 def _payload(name: str) -> Payload:
     if name not in PAYLOADS:
         what = f"payload class {name}" if name else "custom merge mode with no payload class"
-        raise RefusedError(f"The table merges rows by a {what}, whose rules only Java can run. {WAY_OUT}", what)
+        raise RefusedError(f"The table merges rows by a {what}, whose rules only Java can run. {USE_SPARK}", what)
     return PAYLOADS[name]
 
 
@@ -83,10 +82,10 @@ def _mode(stated: TableProperties) -> str:
     strategy = stated.get("hoodie.record.merge.strategy.id") or stated.get("hoodie.compaction.record.merger.strategy")
     if strategy and strategy not in _STRATEGIES:
         what = f"merge strategy {strategy}"
-        raise RefusedError(f"The table merges rows by the custom {what}, which only Java can run. {WAY_OUT}", what)
+        raise RefusedError(f"The table merges rows by the custom {what}, which only Java can run. {USE_SPARK}", what)
     if mode := stated.get("hoodie.record.merge.mode").upper():
         if mode not in _STRATEGIES.values():
-            raise RefusedError(f"The merge mode {mode} is not served. {WAY_OUT}", f"merge mode {mode}")
+            raise RefusedError(f"The merge mode {mode} is not served. {USE_SPARK}", f"merge mode {mode}")
         return mode
     # Version 6 stores the event-time strategy beside any payload, so the payload comes first.
     if name := _payload_class(stated):
@@ -99,7 +98,9 @@ def _merger_classes(options: TableProperties) -> tuple[str, ...]:
         "hoodie.datasource.write.record.merger.impls"
     )
     for name in set(names) - _BUILT_IN_MERGERS:
-        raise RefusedError(f"The writer merges rows with {name}, which only Java can run. {WAY_OUT}", f"merger {name}")
+        raise RefusedError(
+            f"The writer merges rows with {name}, which only Java can run. {USE_SPARK}", f"merger {name}"
+        )
     return names
 
 
