@@ -9,6 +9,7 @@ from laketender.fleet.ranking import DAY
 from laketender.outcome import Done, Failed
 from laketender.state.store import StateStore
 from tests.support.command_line import configure, run
+from tests.support.samples import record_health
 
 HOUR = 3600
 
@@ -34,9 +35,9 @@ def found(store, name, later=0):
 
 
 def test_logs_may_reach_ten_times_the_base_unless_the_file_says_otherwise(store):
-    store.record_health("a", {"worst_ratio": 10})
-    store.record_health("b", {"worst_ratio": 10.5})
-    store.record_health("no longer listed", {"worst_ratio": 99})
+    record_health(store, "a", {"worst_ratio": 10})
+    record_health(store, "b", {"worst_ratio": 10.5})
+    record_health(store, "no longer listed", {"worst_ratio": 99})
     assert found(store, "LogsOutgrowBase") == [("b", "")]
     configure("tables: {a: a, b: b}\nalerts: {Worst-Ratio: 2}")
     assert found(store, "LogsOutgrowBase") == [("b", ""), ("a", "")]
@@ -46,7 +47,7 @@ def test_a_backlog_must_grow_on_each_of_three_days(either_store):
     histories = {"a": (0, 1, 2, 5), "b": (1, 4, 4, 5), "c": (9, 8, 7, 6), "d": (1, 2, 3), "e": (0, 1, 2, 0)}
     for table, counts in histories.items():
         for days_ago, count in enumerate(reversed(counts)):
-            either_store.record_health(table, {"pending_compactions": count}, time.time() - days_ago * DAY - 60)
+            record_health(either_store, table, {"pending_compactions": count}, time.time() - days_ago * DAY - 60)
     configure("tables: {a: a, b: b, c: c, d: d, e: e}")
     assert found(either_store, "BacklogGrowing") == [("a", "")]
 
@@ -89,7 +90,7 @@ def test_only_a_daemon_that_has_run_can_be_silent(store):
 
 def test_a_table_is_unreadable_if_it_never_could_be_measured_or_not_for_an_hour(store):
     assert found(store, "TableUnreadable") == []
-    store.record_health("a", {})
+    record_health(store, "a", {})
     store.save_probes(SENSOR_PROBES, {"a": "", "b": ""})
     assert found(store, "TableUnreadable") == [("b", "")]
     assert found(store, "TableUnreadable", later=2 * HOUR) == [("b", ""), ("a", "")]
@@ -121,7 +122,7 @@ def test_a_pause_needs_both_a_reason_and_an_expiry(store, words):
 
 def test_the_command_lists_what_fires(store):
     assert "No alert is firing" in run("alerts").out
-    store.record_health("a", {"worst_ratio": 12.34})
+    record_health(store, "a", {"worst_ratio": 12.34})
     listed = run("alerts --json")
     assert "no figures yet: 1" in listed.err
     assert listed.json["alerts"] == [

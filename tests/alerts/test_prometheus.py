@@ -26,6 +26,7 @@ from laketender.state.watch import Incident
 from tests.support.alert_rules import DEPLOY, EXPORTER_DOWN, RULES, rules
 from tests.support.command_line import COMMAND, configure, run
 from tests.support.pipelines import wait_for
+from tests.support.samples import record_health
 from tests.support.servers import free_port, need, serving
 from tests.support.tables import build
 from tests.support.wrecks import age
@@ -82,7 +83,7 @@ def sick_fleet(here, webhook, monkeypatch):
     age(sick.path, seconds=4 * DAY)
     now = time.time()
     with StateStore(find_config().state_url) as store:
-        store.record_health(AWKWARD, {"pending_compactions": 0}, now - DAY - 60)
+        record_health(store, AWKWARD, {"pending_compactions": 0}, now - DAY - 60)
         for _ in range(3):
             store.record_run(AWKWARD, "cleaning", Failed("disk full"), now)
         start_watching(store, now - DAY)

@@ -13,6 +13,7 @@ from laketender.state.store import StateStore
 from laketender.state.watch import Incident
 from laketender_orchestration.definitions import laketender_definitions
 from tests.support.command_line import configure, run
+from tests.support.samples import record_health
 from tests.support.servers import free_port
 from tests.support.webhook import SECRET
 
@@ -30,7 +31,7 @@ class Night:
             self.now += step * 60
             with StateStore(self.config.state_url) as store:
                 if ratio is not None:
-                    store.record_health(AWKWARD, {"worst_ratio": ratio}, self.now)
+                    record_health(store, AWKWARD, {"worst_ratio": ratio}, self.now)
                 send_news(self.config, store, self.now)
 
 

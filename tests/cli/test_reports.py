@@ -15,6 +15,7 @@ from laketender.state.store import StateStore
 from tests.support.command_line import COMMAND, configure, run
 from tests.support.history import stored
 from tests.support.pipelines import wait_for
+from tests.support.samples import record_health
 from tests.support.sketches import Sketch
 from tests.support.tables import build
 from tests.support.wrecks import age
@@ -96,7 +97,7 @@ class Page(HTMLParser):
 def test_the_page_charts_the_history_and_keeps_names_as_text(lake):
     run("init lake")
     with StateStore(load_config("laketender.yaml").state_url) as state:
-        state.record_health(AWKWARD, {"log_files": 4})
+        record_health(state, AWKWARD, {"log_files": 4})
     run("status --html page.html")
     page = Page(Path("page.html").read_text())
     assert AWKWARD in page.texts and lake.table.view().partitions[0] in page.texts

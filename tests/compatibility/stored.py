@@ -14,6 +14,7 @@ from laketender.state.queue import Work
 from laketender.state.store import StateStore
 from laketender.state.watch import Incident
 from laketender.storage.store import Storage
+from tests.support.samples import record_health
 from tests.support.tables import build, key
 
 THEN, FAR_OFF = 1_700_000_000.0, 4_000_000_000.0
@@ -57,7 +58,7 @@ def inbox_pieces(position):
 
 
 def _fill(store):
-    store.record_health("orders", FIGURES, THEN)
+    record_health(store, "orders", FIGURES, THEN)
     store.record_run("orders", "compaction", Done("ok", "20260101000000000", {"rows_out": 7}), THEN, "run-1")
     store.record_run("orders", "cleaning", Blocked("wait", "savepoint"), THEN)
     store.save_file_group("orders", "20260101000000000", "first", ("east", "f1"), {"rows": 1})

@@ -16,6 +16,7 @@ from laketender.outcome import Blocked, Done, Failed
 from laketender.state import schema
 from laketender.state.database import MIGRATIONS
 from laketender.state.store import StateStore
+from tests.support.samples import record_health
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def test_the_migrations_build_exactly_the_schema(store, url):
 
 def test_health_comes_back_in_order_of_time(store):
     for table, at in [("a", 20), ("a", 10), ("b'; --", 20), ("b'; --", 30)]:
-        store.record_health(table, {"worst_ratio": at / 10, "lock_holder": None}, at)
+        record_health(store, table, {"worst_ratio": at / 10, "lock_holder": None}, at)
     assert [one.at for one in store.health_history("a")] == [10, 20]
     assert [one.at for one in store.health_history("a", since=15)] == [20]
     assert {name: one.figures["worst_ratio"] for name, one in store.latest_health().items()} == {"a": 2, "b'; --": 3}
@@ -108,7 +109,7 @@ def test_probes_and_checkpoints_keep_their_newest_value(store):
 
 
 def test_pruning_forgets_history_but_no_checkpoint(store):
-    store.record_health("a", {})
+    record_health(store, "a", {})
     store.record_run("a", "cleaning", Done("ok"), 1.0)
     store.move_checkpoint("a", "billing", "1")
     store.prune(time.time() + 1)

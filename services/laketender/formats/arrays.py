@@ -38,3 +38,8 @@ def dense_offsets(lists: pa.Array) -> pa.Array:
     """Into the lists' flattened items."""
     lengths = lists.value_lengths().fill_null(0).to_numpy()
     return pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+
+
+def release_memory() -> None:
+    """The allocator keeps freed memory for a while, and the cap is on what the process holds."""
+    pa.default_memory_pool().release_unused()

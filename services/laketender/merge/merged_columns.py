@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.formats.arrays import whole
+from laketender.formats.arrays import release_memory, whole
 from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.schema import Field, Schema
 from laketender.formats.parquet.values import MisfitError
 from laketender.merge.base_reader import BaseReader
 from laketender.merge.meeting import Meeting, marked, overlaid
-from laketender.merge.spill import release_memory
 from laketender.settings import MB
 from laketender.table.meta_columns import FILE_NAME, RECORD_KEY
 

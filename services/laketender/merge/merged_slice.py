@@ -7,13 +7,12 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from laketender.formats.arrays import whole
+from laketender.formats.arrays import release_memory, whole
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.schema import Schema
 from laketender.merge.base_reader import BaseReader
 from laketender.merge.meeting import Meeting, marked, overlaid
 from laketender.merge.merged_columns import MergedColumns
-from laketender.merge.spill import release_memory
 from laketender.merge.tally import Tally
 
 _SAMPLE_ROWS = 256

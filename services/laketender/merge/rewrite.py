@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from laketender.errors import DamagedError
+from laketender.formats.arrays import release_memory
 from laketender.formats.bloom import Keys
 from laketender.formats.parquet.values import MisfitError
 from laketender.formats.parquet.writer import Replacements
 from laketender.merge.changes import Changes
 from laketender.merge.merged_columns import MergedColumns
 from laketender.merge.merger import Merger
-from laketender.merge.spill import release_memory
 from laketender.merge.tally import Tally
 from laketender.settings import MB
 from laketender.table.base_files import WrittenFile, base_footer, row_group_bytes_within, write_base_file

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from laketender.errors import StorageError
-from laketender.formats.arrays import Values
+from laketender.formats.arrays import Values, release_memory
 from laketender.formats.javatext import java_hash
 from laketender.merge.changes import Changes, Shape
 from laketender.merge.meeting import KeyFilter
@@ -102,11 +102,6 @@ class Spill:
         self._file.seek(piece.offset)
         self._file.readinto(data)
         return pa.ipc.open_stream(data).read_all()
-
-
-def release_memory() -> None:
-    """The allocator keeps freed memory for a while, and the cap is on what the process holds."""
-    pa.default_memory_pool().release_unused()
 
 
 def _joined(tables: Iterable[tuple[_Form, pa.Table]]) -> list[tuple[_Form, pa.Table]]:

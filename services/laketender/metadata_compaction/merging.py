@@ -9,10 +9,10 @@ from functools import partial
 from typing import IO
 
 from laketender.errors import DamagedError, StorageError
+from laketender.formats.arrays import release_memory
 from laketender.formats.bloom import new_filter
 from laketender.formats.hfile.reader import BATCH_BYTES, HFile
 from laketender.formats.hfile.writer import BLOCK_BYTES, HFileWriter
-from laketender.merge.spill import release_memory
 from laketender.metadata.definitions import kind_of
 from laketender.metadata.folding import Folder
 from laketender.metadata.reader import IndexReader

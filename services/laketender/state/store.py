@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import sqlalchemy as sa
 
-from laketender.outcome import Blocked, Done, Figure, Outcome
+from laketender.outcome import Blocked, Done, Outcome
 from laketender.state import schema
 from laketender.state.database import Database
 from laketender.state.discovered import Discovered
@@ -37,9 +37,6 @@ class StateStore:
 
     def close(self) -> None:
         self._database.close()
-
-    def record_health(self, table: str, figures: Mapping[str, Figure], at: float | None = None) -> None:
-        self.record_samples({table: Sample(time.time() if at is None else at, figures)})
 
     def record_samples(self, samples: Mapping[str, Sample], idle: Collection[str] = ()) -> None:
         """By table. That of an `idle` table becomes its latest health, and is left out of its history."""

@@ -14,10 +14,9 @@ from isal import igzip_lib
 from laketender.formats.parquet import thrift
 from laketender.formats.parquet.chunks import Chunk, ChunkField, MetaField
 from laketender.formats.parquet.footer import MAGIC, FileField, GroupField
+from laketender.formats.parquet.inflating import GZIP, PageField
 from laketender.formats.parquet.thrift import I32, I64, Struct
 
-_GZIP = 2
-_PAGE_TYPE, _PAGE_STORED_SIZE, _PAGE_CHECKSUM = 1, 3, 4
 _TRIAL_BYTES = 64 << 10
 _TRIAL_EVERY = 16 << 20
 _FASTER_MAY_ADD = 1.06
@@ -100,13 +99,15 @@ class PageSink:
 
     def _page(self, given: bytes, body: memoryview) -> _Page:
         header, length = thrift.decode(given)
-        if (length, header.count(_PAGE_STORED_SIZE)) != (len(given), len(body)):
+        if (length, header.count(PageField.STORED_SIZE)) != (len(given), len(body)):
             raise RuntimeError(f"pyarrow {pa.__version__} does not write a page as its header and then its body.")
         if not self._gzip:
             return _Page(given + body, length + len(body))
-        packed = self._gzip.compress(body, header.count(_PAGE_TYPE))
+        packed = self._gzip.compress(body, header.count(PageField.TYPE))
         checksum = (deflate.crc32(packed) ^ 1 << 31) - (1 << 31)
-        head = thrift.encode(header.changed({_PAGE_STORED_SIZE: (I32, len(packed)), _PAGE_CHECKSUM: (I32, checksum)}))
+        head = thrift.encode(
+            header.changed({PageField.STORED_SIZE: (I32, len(packed)), PageField.CHECKSUM: (I32, checksum)})
+        )
         return _Page(head + packed, length + len(body), len(head) - length)
 
     def _chunk(self, entry: Struct, tail: bytes) -> Chunk:
@@ -125,7 +126,7 @@ class PageSink:
             at, size = at + page.given_size, size + len(page.data)
         meta = meta.changed(
             {
-                MetaField.CODEC: (I32, _GZIP if self._gzip else meta.count(MetaField.CODEC)),
+                MetaField.CODEC: (I32, GZIP if self._gzip else meta.count(MetaField.CODEC)),
                 MetaField.RAW_SIZE: (I64, meta.count(MetaField.RAW_SIZE) + sum(page.header_growth for page in pages)),
                 MetaField.STORED_SIZE: (I64, size),
                 MetaField.DATA_PAGE: moves[meta.count(MetaField.DATA_PAGE)][1],
