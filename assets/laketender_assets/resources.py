@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 from pydantic import Field
@@ -58,3 +59,9 @@ class Options(dg.ConfigurableResource):  # type: ignore[type-arg]
 
 def run_config(**options: object) -> dict[str, object]:
     return {"resources": {OPTIONS: {"config": options}}}
+
+
+def option_of(run: dg.DagsterRun, name: str) -> object:
+    """None where the run left it at its default."""
+    config: Any = run.run_config
+    return config.get("resources", {}).get(OPTIONS, {}).get("config", {}).get(name)

@@ -10,10 +10,11 @@ import dagster as dg
 
 from laketender.config.model import Config
 from laketender.outcome import Failed
-from laketender.state.records import Pause
+from laketender.state.records import Pause, RunRecord
 from laketender.state.store import StateStore
 from laketender_assets import history
 from laketender_assets.batches import tables_of_batch
+from laketender_assets.resources import option_of
 from laketender_assets.stages import Stage
 from laketender_orchestration.jobs import BATCH_JOB_OF, JOB_OF, JOBS
 
@@ -59,16 +60,24 @@ def unfinished(instance: dg.DagsterInstance, store: StateStore, stage: Stage) ->
 
 def settle_dead_runs(instance: dg.DagsterInstance, store: StateStore, stage: Stage) -> None:
     """A run that was killed could not record its failure, so that is done for it. In a batch, the table that it had
-    reached takes the blame, and the rest are asked for again."""
+    reached takes the blame, and the rest are asked for again. A dry run is no part of a table's history."""
     lately = datetime.now(UTC) - timedelta(days=1)
     for job in filter(None, (JOB_OF[stage], BATCH_JOB_OF.get(stage))):
         cut_short = dg.RunsFilter(job_name=job.name, statuses=_CUT_SHORT, updated_after=lately)
         for run in instance.get_runs(cut_short, limit=_CUT_SHORT_READ):
+            if option_of(run, "dry_run") is True:
+                continue
             records = store.runs_within(run.run_id)
             left = [table for table in _tables(stage, run) if all(record.table != table for record in records)]
             if left and all(record.outcome != Failed.name for record in records):
                 failure = Failed(f"Dagster run {run.run_id} was killed or terminated, or could not start.")
                 history.record(store, left[0], stage, failure, time.time(), run.run_id)
+
+
+def failed_unasked(instance: dg.DagsterInstance, record: RunRecord) -> bool:
+    """Whether it failed at just what a sensor asks. A run by hand does more, so no probe speaks for it."""
+    run = instance.get_run_by_id(record.run_id) if record.run_id else None
+    return run is not None and option_of(run, "by_hand") is False
 
 
 def last_run_id(instance: dg.DagsterInstance, stage: Stage, table: str) -> str | None:

@@ -1,16 +1,18 @@
 """A sensor for each trigger. It asks which tables are due, and requests runs for the work that is worth most."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import dagster as dg
 
 from laketender.config.model import Config
 from laketender.fleet.admission import next_runs
-from laketender.outcome import Blocked, NothingDue, Outcome
+from laketender.outcome import Blocked, Failed, NothingDue, Outcome
 from laketender.settings import MB
 from laketender.state.queue import Work
+from laketender.state.records import RunRecord
 from laketender.state.store import StateStore
 from laketender_assets.batches import TABLES_A_BATCH
 from laketender_assets.checks import not_blocked_event, report_checks
@@ -19,7 +21,7 @@ from laketender_assets.stages import Stage
 from laketender_orchestration.due import update_queue
 from laketender_orchestration.jobs import BATCH_JOB_OF, JOB_OF, Job, batch_request
 from laketender_orchestration.partitions import add_partitions
-from laketender_orchestration.runs import last_run_id, served, settle_dead_runs, unfinished
+from laketender_orchestration.runs import failed_unasked, last_run_id, served, settle_dead_runs, unfinished
 from laketender_orchestration.triggers import TRIGGERS, Trigger
 
 RUNS_A_SLOT = 4
@@ -55,8 +57,9 @@ def _tick(trigger: Trigger, config: Config, store: StateStore, instance: dg.Dags
     busy = unfinished(instance, store, stage)
     settle_dead_runs(instance, store, stage)
     free = _free_to_start(stage, config, store) - busy.tables
-    blockers = {run.table: run.blocker for run in store.latest_runs(service=stage.name) if run.blocker is not None}
-    found = update_queue(trigger, config, store, instance, free, blockers)
+    latest = {run.table: run for run in store.latest_runs(service=stage.name)}
+    blocked = {table for table, run in latest.items() if run.blocker is not None}
+    found = update_queue(trigger, config, store, instance, free, blocked)
     # Probing takes most of the tick.
     busy = unfinished(instance, store, stage)
     free -= busy.tables
@@ -65,7 +68,7 @@ def _tick(trigger: Trigger, config: Config, store: StateStore, instance: dg.Dags
     if not (runs or busy.runs):
         store.watch.pulse(stage.name)
     add_partitions(instance, [table for run in runs for table in run])
-    report_checks(instance, _blocker_changes(stage, found, free, blockers, store))
+    _report_changes(stage, {table: one for table, one in found.items() if table in free}, latest, store, instance)
     return dg.SensorResult(
         run_requests=[_request(stage, run, store, instance) for run in runs],
         skip_reason=None if runs else _summary(found, len(waiting), busy.runs),
@@ -108,22 +111,33 @@ def _request(stage: Stage, tables: Sequence[str], store: StateStore, instance: d
     return dg.RunRequest(key, run_config(by_hand=False), job_name=JOB_OF[stage].name, partition_key=table)
 
 
-def _blocker_changes(
-    stage: Stage, found: Mapping[str, Outcome], free: Collection[str], blockers: Mapping[str, str], store: StateStore
-) -> list[dg.AssetCheckEvaluation]:
-    """A blocker that has come or gone. A plan that one of our own runs is executing is no news."""
-    news = [
-        table
-        for table, outcome in found.items()
-        if table in free
-        and isinstance(outcome, NothingDue | Blocked)
-        and (outcome.blocker if isinstance(outcome, Blocked) else None) != blockers.get(table)
-    ]
+def _report_changes(
+    stage: Stage,
+    found: Mapping[str, Outcome],
+    latest: Mapping[str, RunRecord],
+    store: StateStore,
+    instance: dg.DagsterInstance,
+) -> None:
+    """What no run will record: a blocker that has come or gone, and a failure that has left nothing to do."""
+    differing = iter([table for table, outcome in found.items() if _differs(outcome, latest.get(table))])
+
+    def is_news(table: str) -> bool:
+        """It may cost a query, so it is asked of no more tables than are reported."""
+        is_blocked = isinstance(found[table], Blocked)
+        return is_blocked or latest[table].blocker is not None or failed_unasked(instance, latest[table])
+
+    news = list(islice(filter(is_news, differing), REPORTS))
     # Those that do not fit in this tick are asked again in the next.
-    store.save_probes(stage.name, dict.fromkeys(news[REPORTS:], ""))
-    for table in news[:REPORTS]:
+    store.save_probes(stage.name, dict.fromkeys(differing, ""))
+    for table in news:
         store.record_run(table, stage.name, found[table], time.time())
-    return [not_blocked_event(stage, table, found[table]) for table in news[:REPORTS]]
+    report_checks(instance, [not_blocked_event(stage, table, found[table]) for table in news])
+
+
+def _differs(outcome: Outcome, last: RunRecord | None) -> bool:
+    if isinstance(outcome, Blocked):
+        return last is None or outcome.blocker != last.blocker
+    return isinstance(outcome, NothingDue) and last is not None and last.outcome in (Blocked.name, Failed.name)
 
 
 def _summary(found: Mapping[str, Outcome], waiting: int, busy: int) -> str:

@@ -1,6 +1,7 @@
 import shutil
 
 import dagster as dg
+import pytest
 
 from laketender.compaction.service import schedule
 from laketender.settings import Run
@@ -88,6 +89,28 @@ def test_a_broken_table_fails_visibly_backs_off_and_is_retried_under_a_new_key(l
     again = {request.partition_key: request for request in lake.daemon.tick(RATIO)}
     assert again["broken"].run_key != first["broken"].run_key
     assert shown(lake.daemon.execute("compaction_plan_job", again["broken"]))["outcome"] == "done"
+
+
+@pytest.mark.parametrize(("by_hand", "ending"), [(False, "nothing_due"), (True, "failed")])
+def test_a_sensors_failure_ends_with_the_outage_though_no_work_is_due(lake, by_hand, ending):
+    table = lake.table(updates=0)
+    shutil.move(table.path, lake.folder / "away")
+    assert not lake.run("compaction_plan", by_hand=by_hand).success
+    shutil.move(lake.folder / "away", table.path)
+    lake.store.back_off("orders", "compaction_plan", first_seconds=0)
+
+    assert lake.due(RATIO) == []
+    assert [run.outcome for run in lake.store.latest_runs()] == [ending]
+
+
+def test_a_dry_run_that_fails_is_not_held_against_its_table(lake):
+    table = lake.table()
+    shutil.move(table.path, lake.folder / "away")
+    assert not lake.run("compaction_plan", dry_run=True).success
+    shutil.move(lake.folder / "away", table.path)
+
+    assert lake.due(RATIO) == ["orders"]
+    assert lake.store.runs() == []
 
 
 def test_a_killed_run_is_recorded_once_and_backed_off(lake):
