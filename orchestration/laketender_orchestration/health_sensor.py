@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import dagster as dg
 
 from laketender.config.model import Config, TableConfig
+from laketender.fleet.metrics import SENSOR_PROBES
 from laketender.fleet.probing import probe_tables
+from laketender.fleet.samples import keep_samples
 from laketender.health.measure import measure
 from laketender.outcome import Blocked, Failed, Figure
 from laketender.state.records import Probe, Sample
@@ -20,11 +22,9 @@ from laketender_assets.stages import HUDI_TABLE
 from laketender_assets.step import known
 from laketender_orchestration.partitions import follow_tables
 
-HEALTH = "table_health"
+HEALTH = SENSOR_PROBES
 SAMPLE_SECONDS = 600
 """Ages grow while nothing happens, so even an idle table is measured this often."""
-IDLE_HISTORY_SECONDS = 6 * 3600
-"""How often such a table's sample is also added to its history."""
 # What a tick can afford: Dagster takes about 30 ms for an event.
 OBSERVATIONS, WARNINGS = 100, 20
 
@@ -98,7 +98,7 @@ def _record(
     now = max(now, time.time())
     measured = {table: one.figures for table, one in found.items() if isinstance(one, Sighting) and one.figures}
     news = {table: Sample(now, one) for table, one in measured.items() if _is_news(one, samples.get(table), now)}
-    store.record_samples(news, {table for table in news.keys() & samples if _only_aged(samples[table], news[table])})
+    keep_samples(store, news, samples)
     return news
 
 
@@ -109,9 +109,3 @@ def _is_news(figures: Mapping[str, Figure], last: Sample | None, now: float) -> 
     ratio, before = (float(one.get("worst_ratio") or 0) for one in (figures, last.figures))
     same_plans = figures.get("oldest_plan") == last.figures.get("oldest_plan")
     return not (same_plans and math.isclose(ratio, before, rel_tol=0.05, abs_tol=0.03))
-
-
-def _only_aged(last: Sample, sample: Sample) -> bool:
-    if last.at // IDLE_HISTORY_SECONDS != sample.at // IDLE_HISTORY_SECONDS:
-        return False
-    return all(last.figures.get(name) == one for name, one in sample.figures.items() if "_age_" not in name)

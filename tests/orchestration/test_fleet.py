@@ -7,7 +7,7 @@ import dagster as dg
 import pytest
 
 from laketender.errors import StorageError, UsageError
-from laketender.fleet import matching, probing
+from laketender.fleet import matching, probing, samples
 from laketender.settings import MB
 from laketender.state.queue import Work
 from laketender.storage.store import Storage
@@ -226,7 +226,7 @@ def test_a_table_that_hangs_its_probe_is_blocked_and_takes_no_slot(lake, monkeyp
 
 def test_an_idle_table_keeps_its_health_fresh_and_its_history_short(lake, monkeypatch):
     monkeypatch.setattr(health_sensor, "SAMPLE_SECONDS", 0)
-    monkeypatch.setattr(health_sensor, "IDLE_HISTORY_SECONDS", 10**12)
+    monkeypatch.setattr(samples, "IDLE_HISTORY_SECONDS", 10**12)
     table = lake.table()
     for _ in range(2):
         lake.daemon.tick(HEALTH)

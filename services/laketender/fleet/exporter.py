@@ -14,6 +14,7 @@ from laketender.errors import LaketenderError, UsageError
 from laketender.fleet.metrics import OWN_PROBES, Gauge, read_gauges
 from laketender.fleet.probing import probe_tables
 from laketender.fleet.ranking import DAY
+from laketender.fleet.samples import keep_samples
 from laketender.health.measure import measure
 from laketender.health.model import Health
 from laketender.outcome import Blocked, Failed
@@ -33,18 +34,21 @@ class Exporter:
     def refresh(self) -> None:
         """Measure the tables that nothing else has measured lately, and forget old history, as the sensors would."""
         tables, samples, now = self.config.tables, self._state.latest_health(), time.time()
+        recent = {table for table, (at, _) in self._lookups.items() if now - at <= LOOKUP_SECONDS}
+        unsampled = tables.keys() - recent if self._sample_lookups else set()
 
         def is_stale(table: str) -> bool:
-            unsampled = self._sample_lookups and now - self._lookups.get(table, (0, None))[0] > LOOKUP_SECONDS
-            return unsampled or table not in samples or now - samples[table].at > self._max_age
+            return table in unsampled or table not in samples or now - samples[table].at > self._max_age
 
         def look(table: str) -> Health:
-            return measure(tables[table].open(), sample_lookups=self._sample_lookups)
+            return measure(tables[table].open(), sample_lookups=table in unsampled)
 
         stale, last_seen = set(filter(is_stale, tables)), {table: one.at for table, one in samples.items()}
         while stale:
             found = probe_tables(OWN_PROBES, stale, last_seen, look, lambda table: tables[table].is_on_disk)
-            self._record(found)
+            self._record(found, samples)
+            sampled = ((table, found[table]) for table in found.keys() & unsampled)
+            self._lookups |= {table: (now, one.lookup_seconds) for table, one in sampled if isinstance(one, Health)}
             stale -= found.keys()
             if not found:
                 # Only probes that hang are left, and in time they are reported as such.
@@ -52,11 +56,10 @@ class Exporter:
         if self._state.watch.take_turn("pruning", now, DAY):
             self._state.prune(now - HISTORY_DAYS * DAY)
 
-    def _record(self, found: Mapping[str, Health | Blocked | Failed]) -> None:
+    def _record(self, found: Mapping[str, Health | Blocked | Failed], latest: Mapping[str, Sample]) -> None:
         measured, now = {table: one for table, one in found.items() if isinstance(one, Health)}, time.time()
-        self._state.record_samples({table: Sample(now, one.figures()) for table, one in measured.items()})
+        keep_samples(self._state, {table: Sample(now, one.figures()) for table, one in measured.items()}, latest)
         self._state.save_probes(OWN_PROBES, dict.fromkeys(found.keys() - measured.keys(), ""))
-        self._lookups |= {table: (now, one.lookup_seconds) for table, one in measured.items()}
 
     def gauges(self) -> list[Gauge]:
         config, lookups = self.config, self._lookups.copy()
