@@ -32,8 +32,6 @@ from laketender_assets.step import RESOURCES, Cost, Step, step_of
 # A step takes a second or two to start, so a batch should hold much more work than that.
 BATCH_BYTES = 1024 * MB
 BATCH_GROUPS = 64
-_ANY_ATTEMPT = ""
-"""Whichever attempt made a result, `fan_out.start` checks it against storage."""
 _STORED = TypeAdapter(CompactedGroup)
 _CHECK = not_blocked_spec(COMPACTION)
 _op = partial(dg.op, pool=COMPACTION.name, tags=COMPACTION.step_tags, required_resource_keys=RESOURCES)
@@ -94,7 +92,7 @@ def compact_batch(context: dg.OpExecutionContext, batch: Batch) -> Finished:
 
         def keep(done: CompactedGroup) -> None:
             stored = _STORED.dump_python(done, mode="json")
-            step.store.save_file_group(step.entry.name, batch.claim.time, _ANY_ATTEMPT, done.group, stored)
+            step.store.save_file_group(step.entry.name, batch.claim.time, done.group, stored)
 
         return Finished(fan_out.execute_batch(step.table, batch.claim, batch.groups, step.run, keep), step.cost)
 
@@ -143,7 +141,7 @@ def _start(step: Step, instance: dg.DagsterInstance) -> fan_out.Started | Outcom
 
 
 def _stored(step: Step, instant: str) -> Iterator[CompactedGroup]:
-    for stored in step.store.finished_file_groups(step.entry.name, instant, _ANY_ATTEMPT).values():
+    for stored in step.store.finished_file_groups(step.entry.name, instant).values():
         # What another release stored may not fit, and is then done again.
         with suppress(ValidationError):
             yield _STORED.validate_python(stored)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from datetime import UTC, datetime
 from functools import cached_property
 from typing import TypeVar
 
@@ -15,6 +14,7 @@ from laketender.cleaning.consumers import with_consumer_warnings
 from laketender.compaction.report import combined
 from laketender.config.model import Config, TableConfig
 from laketender.errors import BlockedError, LaketenderError, UsageError
+from laketender.health.units import moment
 from laketender.outcome import Blocked, Done, Failed, Figure, NothingDue, Outcome
 from laketender.settings import Run
 from laketender.state.store import StateStore
@@ -70,7 +70,7 @@ class Step:
             if reason := self.stage.why_off(self.entry):
                 return NothingDue(reason)
             if pause := self.stage.pause_of(self.entry.name, self.store.pauses()):
-                until = f"{datetime.fromtimestamp(pause.until, UTC):%Y-%m-%d %H:%M} UTC"
+                until = moment(pause.until)
                 return Blocked(f"Paused until {until} ({pause.reason}). `laketender resume` ends that.", history.PAUSE)
             service = self.entry.service(self.stage.service)
             if not (self.run.by_hand or self.stage is VERIFY or service.window_is_open(time.time())):

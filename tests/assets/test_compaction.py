@@ -38,7 +38,7 @@ def test_file_groups_fan_out_and_one_step_commits_with_its_figures(lake):
     assert figures["log_bytes"] > 0 < figures["written_bytes"]
     assert [(check.passed, check.partition) for check in result.get_asset_check_evaluations()] == [(True, "orders")]
     assert [(run.outcome, run.run_id) for run in lake.store.runs()] == [("done", result.run_id)]
-    assert lake.store.finished_file_groups("orders", instant, "") == {}
+    assert lake.store.finished_file_groups("orders", instant) == {}
 
     assert shown(lake.run("compaction"))["outcome"] == "nothing_due"
     assert compactions(table) == [True]

@@ -61,7 +61,7 @@ def _fill(store):
     record_health(store, "orders", FIGURES, THEN)
     store.record_run("orders", "compaction", Done("ok", "20260101000000000", {"rows_out": 7}), THEN, "run-1")
     store.record_run("orders", "cleaning", Blocked("wait", "savepoint"), THEN)
-    store.save_file_group("orders", "20260101000000000", "first", ("east", "f1"), {"rows": 1})
+    store.save_file_group("orders", "20260101000000000", ("east", "f1"), {"rows": 1})
     store.back_off("orders", "cleaning")
     store.save_probes("table_health", {"orders": "mark"}, THEN)
     store.pause("orders", "clustering", "audit", FAR_OFF)

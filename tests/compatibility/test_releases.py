@@ -61,7 +61,7 @@ def test_the_state_store_migrates_and_keeps_all_it_held(store):
     done, blocked = store.latest_runs("orders")
     assert (done.outcome, done.instant, done.figures) == ("done", "20260101000000000", {"rows_out": 7})
     assert (done.run_id, blocked.service, blocked.blocker) == ("run-1", "cleaning", "savepoint")
-    assert store.finished_file_groups("orders", done.instant, "first") == {("east", "f1"): {"rows": 1}}
+    assert store.finished_file_groups("orders", done.instant) == {("east", "f1"): {"rows": 1}}
     assert store.back_off("orders", "cleaning").attempts == 2
     assert store.probes("table_health") == {"orders": Probe("mark", THEN)}
     pauses = [(one.table, one.service, one.reason, one.until) for one in store.pauses()]

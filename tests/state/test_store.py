@@ -64,15 +64,19 @@ def test_runs_keep_their_outcome_and_tally(store):
     assert len(store.latest_runs()) == 3
 
 
-def test_finished_file_groups_count_for_one_attempt_of_one_plan(store):
-    store.save_file_group("a", "1", "first", ("", "f1"), {"rows": 1})
-    store.save_file_group("a", "1", "first", ("", "f1"), {"rows": 2})
-    store.save_file_group("a", "2", "first", ("p", "f1"), {"rows": 3})
-    assert store.finished_file_groups("a", "1", "first") == {("", "f1"): {"rows": 2}}
-    assert store.finished_file_groups("a", "1", "second") == {}
+def test_a_run_may_quote_what_is_not_text(store):
+    store.record_run("a", "cleaning", Blocked("held by \0\udcff é", "\udcff"), 1.0)
+    assert [(run.message, run.blocker) for run in store.runs()] == [(r"held by \x00\udcff é", r"\udcff")]
+
+
+def test_finished_file_groups_count_for_one_plan(store):
+    store.save_file_group("a", "1", ("", "f1"), {"rows": 1})
+    store.save_file_group("a", "1", ("", "f1"), {"rows": 2})
+    store.save_file_group("a", "2", ("p", "f1"), {"rows": 3})
+    assert store.finished_file_groups("a", "1") == {("", "f1"): {"rows": 2}}
     store.forget_plan("a", "1")
-    assert store.finished_file_groups("a", "1", "first") == {}
-    assert store.finished_file_groups("a", "2", "first") == {("p", "f1"): {"rows": 3}}
+    assert store.finished_file_groups("a", "1") == {}
+    assert store.finished_file_groups("a", "2") == {("p", "f1"): {"rows": 3}}
 
 
 def test_back_off_doubles_up_to_its_longest_and_starts_afresh(store, monkeypatch):
@@ -150,7 +154,15 @@ def test_a_file_that_is_no_database_is_named_and_kept(tmp_path):
     assert (tmp_path / "state.db").read_text() == "my notes " * 100
 
 
-@pytest.mark.parametrize("bad", ["mysql://me:hunter2@db/x", "me:hunter2@db", "postgresql+nodriver://me:hunter2@db/x"])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        "mysql://me:hunter2@db/x",
+        "me:hunter2@db",
+        "postgresql+nodriver://me:hunter2@db/x",
+        "postgresql://me:p@hunter2@/x",
+    ],
+)
 def test_a_bad_url_is_refused_without_its_password(bad):
     with pytest.raises(UsageError) as raised:
         StateStore(bad)

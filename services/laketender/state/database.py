@@ -89,6 +89,9 @@ def _engine(text: str) -> sa.Engine:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         raise UsageError("state is not a database URL, such as sqlite:///state.db or postgresql://host/db.") from None
+    # The rest of such a password would be taken for the host, which messages name.
+    if url.password and text.partition("://")[2].partition(":")[2].count("@") > 1:
+        raise UsageError("state has more than one `@` after its user's name. In a password, write `%40`.")
     if url.get_backend_name() not in ("sqlite", "postgresql"):
         raise UsageError(f"state names a {url.get_backend_name()} database; use SQLite or PostgreSQL.")
     try:

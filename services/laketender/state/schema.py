@@ -80,7 +80,6 @@ file_groups = sa.Table(
     metadata,
     sa.Column("table_name", sa.Text, primary_key=True),
     sa.Column("instant", sa.Text, primary_key=True),
-    sa.Column("attempt", sa.Text, primary_key=True),
     sa.Column("partition_path", sa.Text, primary_key=True),
     sa.Column("file_id", sa.Text, primary_key=True),
     sa.Column("result", sa.JSON, nullable=False),

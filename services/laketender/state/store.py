@@ -60,9 +60,9 @@ class StateStore:
             "table_name": table,
             "service": str(service),
             "outcome": outcome.name,
-            "message": outcome.message,
+            "message": _storable(outcome.message),
             "instant": outcome.instant if isinstance(outcome, Done) else None,
-            "blocker": outcome.blocker if isinstance(outcome, Blocked) else None,
+            "blocker": _storable(outcome.blocker) if isinstance(outcome, Blocked) else None,
             "figures": dict(outcome.figures) if isinstance(outcome, Done) else {},
             "began": began,
             "ended": time.time(),
@@ -87,15 +87,13 @@ class StateStore:
         """What one Dagster run has recorded, oldest first."""
         return list(map(_run_record, self._database.read(_runs_where(schema.runs.c.run_id == run_id))))
 
-    def save_file_group(
-        self, table: str, instant: str, attempt: str, group: tuple[str, str], result: Mapping[str, Any]
-    ) -> None:
-        """A result counts for one attempt only, since rolling an attempt back deletes its files."""
-        key = {"table_name": table, "instant": instant, "attempt": attempt, "partition_path": group[0]}
+    def save_file_group(self, table: str, instant: str, group: tuple[str, str], result: Mapping[str, Any]) -> None:
+        """A rollback may delete its files, so whoever uses a result must check it against storage."""
+        key = {"table_name": table, "instant": instant, "partition_path": group[0]}
         self._put(schema.file_groups, **key, file_id=group[1], result=dict(result), at=time.time())
 
-    def finished_file_groups(self, table: str, instant: str, attempt: str) -> dict[tuple[str, str], dict[str, Any]]:
-        query = schema.file_groups.select().filter_by(table_name=table, instant=instant, attempt=attempt)
+    def finished_file_groups(self, table: str, instant: str) -> dict[tuple[str, str], dict[str, Any]]:
+        query = schema.file_groups.select().filter_by(table_name=table, instant=instant)
         return {(row.partition_path, row.file_id): row.result for row in self._database.read(query)}
 
     def forget_plan(self, table: str, instant: str) -> None:
@@ -176,6 +174,11 @@ class StateStore:
 
     def _put(self, table: sa.Table, **row: Any) -> None:
         self._database.write(self._database.upsert(table).values(row))
+
+
+def _storable(text: str) -> str:
+    """It may quote a damaged file or its name. No database takes a lone surrogate, and PostgreSQL takes no NUL."""
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace").decode()
 
 
 def _given(**values: str | None) -> dict[str, str]:

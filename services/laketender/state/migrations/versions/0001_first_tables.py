@@ -46,7 +46,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "laketender_file_groups",
-        *_key("instant", "attempt", "partition_path", "file_id"),
+        *_key("instant", "partition_path", "file_id"),
         *_required(result=sa.JSON, at=sa.Double),
     )
     op.create_table("laketender_back_offs", *_key("service"), *_required(attempts=sa.Integer, until=sa.Double))
