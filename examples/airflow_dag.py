@@ -11,7 +11,8 @@ from datetime import timedelta
 from airflow.sdk import Variable, dag, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 
-# The order in which they unblock each other.
+# The order in which they unblock each other. Beside a live writer of table version 6 or 8, write "execute_compaction"
+# for "compact" and let the writer plan: a plan of ours can make its write fail.
 SERVICES = ("recover", "compact", "clean", "compact_metadata", "archive")
 
 
