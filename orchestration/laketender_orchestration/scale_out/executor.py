@@ -25,7 +25,7 @@ class _Executor(CeleryExecutor):
         with ExitStack() as stack:
             stack.callback(forget_values, run_id)
             stack.enter_context(failing_lost_steps(stack.enter_context(celery_app())))
-            for event in super().execute(plan_context, execution_plan):
+            for event in super().execute(plan_context, execution_plan):  # type: ignore[no-untyped-call]
                 if event.is_step_success and event.step_key.endswith(claim_plan.name):
                     # If the table cannot be reached, it is for the steps to say so.
                     with suppress(LaketenderError):
@@ -50,4 +50,4 @@ def keeping_claim(table: Table, run_id: str) -> Iterator[None]:
 @dg.executor(name="celery", requirements=dg.multiple_process_executor_requirements())
 def queue_executor(context: dg.InitExecutorContext) -> dg.Executor:
     """It takes no config, which Dagster would store and show with every run."""
-    return _Executor(CeleryExecutor.for_cli().retries, **connection_settings())
+    return _Executor(CeleryExecutor.for_cli().retries, **connection_settings())  # type: ignore[no-untyped-call]
