@@ -6,6 +6,7 @@ from datetime import UTC
 import pyarrow as pa
 import pytest
 
+from laketender.compaction.policy import CompactionPolicy
 from laketender.compaction.service import compact, execute, pending_plans, schedule
 from laketender.outcome import Blocked, Done, NothingDue
 from laketender.settings import Run
@@ -67,6 +68,19 @@ def test_each_side_executes_the_others_plan(hudi, made):
     assert values(hudi.rows(path, "read_optimized")) == expected | {"k002": 302}
     rows = hudi.rows(path, options=THROUGH_INDEXES)
     assert (values(rows), len(rows)) == (expected | {"k002": 402}, len(expected))
+
+
+def test_hudi_writes_beside_a_row_of_our_plans_and_executes_them_all(hudi, made):
+    path = made(indexed_trips)
+    table, expected = Table.open(path, NO_LOCK), values(hudi.rows(path))
+    assert schedule(table, CompactionPolicy(io_budget_mb=1), BY_HAND).figures["plans"] > 1
+    ours = [plan.time for plan in pending_plans(table)]
+    hudi.write(
+        path, trips([2], 7, 400), {**every_index(hudi), **COMPACTS, "hoodie.compact.inline.max.delta.commits": "99"}
+    )
+    assert [plan.time for plan in table.timeline().completed(Action.COMPACTION)] == ours
+    assert values(hudi.rows(path, "read_optimized")) == expected
+    assert values(hudi.rows(path, options=THROUGH_INDEXES)) == expected | {"k002": 402}
 
 
 def open_public(path):
