@@ -2,21 +2,23 @@
 
 from collections.abc import Mapping
 
+from laketender.config.alerts import AlertSettings
 from laketender.outcome import Figure
 
 DAY = 86_400
+_ALERTS = AlertSettings()
 LIMITS: Mapping[str, float] = {
-    "worst_ratio": 10,
-    "oldest_plan_age_seconds": 3 * DAY,
-    "oldest_write_age_seconds": DAY,
+    "worst_ratio": _ALERTS.worst_ratio,
+    "oldest_plan_age_seconds": _ALERTS.plan_days * DAY,
+    "oldest_write_age_seconds": _ALERTS.write_hours * 3600,
     "unreadable_plans": 1,
     # On table version 6 the writer fails at 1,000.
-    "metadata_delta_commits": 500,
-    "active_instants": 1000,
+    "metadata_delta_commits": _ALERTS.metadata_delta_commits,
+    "active_instants": _ALERTS.active_instants,
     "metadata_instants": 1000,
     "lock_age_seconds": 3600,
 }
-"""The figures at which someone should look at a table."""
+"""The figures at which someone should look at a table. Where an alert watches one, it is that alert's default."""
 
 
 def strain(figures: Mapping[str, Figure]) -> dict[str, float]:
