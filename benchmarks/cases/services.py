@@ -13,7 +13,7 @@ from benchmarks.measure import in_hudi, in_laketender, median
 RUN_COMPACTION = (
     "call run_compaction(op => 'run', table => '{table}', options => 'hoodie.compact.inline.max.delta.commits=1')"
 )
-SPLICE_ROUNDS = 20
+SPLICE_ROUNDS, READS = 20, 3
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,13 @@ def base_rows(bench, path):
     return in_hudi(bench.spark, lambda: flagship.fingerprint(rows, "_hoodie_commit_time"))
 
 
-def judged(bench, original, their_table, our_table, reads=1):
-    """Figures about the files that each side wrote, once Hudi has found the same rows in both."""
-    bench.warm_up("read", lambda: base_rows(bench, their_table))
-    theirs, ours = zip(
-        *((base_rows(bench, their_table), base_rows(bench, our_table)) for _ in range(reads)), strict=True
-    )
+def judged(bench, original, their_table, our_table):
+    """Figures about the files that each side wrote, once Hudi has found the same rows in both.
+
+    One read differs from the next by a tenth, so the sides take turns and each one's best counts.
+    """
+    turns = [(base_rows(bench, their_table), base_rows(bench, our_table)) for _ in range(READS)]
+    theirs, ours = zip(*turns, strict=True)
     require_equal("The count and hash of the rows", ours[0][1], theirs[0][1])
     sizes = (added_bytes(path, original, "[!.]*/*.parquet") / MB for path in (their_table, our_table))
     times = (min(cost.cpu_seconds for cost, _ in side) for side in (theirs, ours))
@@ -101,4 +102,4 @@ def splice_rounds(bench):
         if number % 5 == 4:
             in_laketender("clean", path, "--retain-commits", "1", "--lock", "none")
     bench.sql(their_table := bench.twin(before), RUN_COMPACTION)
-    yield Comparison(f"After {SPLICE_ROUNDS} rounds of splicing", judged(bench, before, their_table, path, reads=3))
+    yield Comparison(f"After {SPLICE_ROUNDS} rounds of splicing", judged(bench, before, their_table, path))
