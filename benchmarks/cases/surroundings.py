@@ -34,7 +34,12 @@ def on_minio(bench):
         bucket, config = Bucket.new(endpoint), bench.scratch / "laketender.yaml"
         for key, value in bucket.hadoop_options.items():
             bench.spark._jsc.hadoopConfiguration().set(key, value)
-        entry = {"path": bucket.upload(original, "ours"), "lock": "none", "storage_options": bucket.options}
+        entry = {
+            "path": bucket.upload(original, "ours"),
+            "lock": "none",
+            "timezone": "UTC",
+            "storage_options": bucket.options,
+        }
         config.write_text(yaml.safe_dump({"tables": {"orders": entry}}))
         bucket.upload(original, "theirs")
         our_table, their_table = bucket.uri("ours", "s3a"), bucket.uri("theirs", "s3a")
