@@ -17,7 +17,11 @@ def test_links_lead_to_files():
 
 
 def test_examples_import_only_public_names():
-    modules = {name for page in PAGES for name in re.findall(r"^from (laketender\S*)", page.read_text(), re.M)}
+    modules = {
+        name
+        for page in PAGES
+        for name in re.findall(r"^from (laketender(?:_assets|_orchestration)?\b\S*)", page.read_text(), re.M)
+    }
     assert modules == {"laketender.api", "laketender_orchestration.definitions"}
 
 

@@ -20,10 +20,12 @@ from laketender.spark_engine.settings import SparkSettings
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.table.clock import parse_time
 from laketender.verify.service import verify
-from tests.spark_engine.engine import SMALL
+from tests.spark_engine.engine import SMALL, listed, on_spark
+from tests.support.command_line import run
 from tests.support.hudi import THROUGH_INDEXES
+from tests.support.servers import SECRET
 from tests.support.spark_fixtures import only
-from tests.support.spark_server import bundle_of
+from tests.support.spark_server import S3_JARS, bundle_of, jar
 from tests.support.tables import build, plain
 
 pytestmark = pytest.mark.full
@@ -78,7 +80,7 @@ def test_every_service_keeps_rows_indexes_version_and_zone(tmp_path, hudi):
         assert len(table.timeline().commits) == archived.figures["active_commits"] >= 3
 
     assert t.open().properties.version == properties.version
-    assert set(t.open().properties.indexes) >= set(properties.indexes)
+    assert set(t.open().properties.indexes) == set(properties.indexes)
     assert isinstance(checked := verify(t.open()), Done), checked
     assert plain(hudi.read(t.path, options=THROUGH_INDEXES)) == t.expected()
     hudi.write(t.path, t.rows([0], value=-1), t.hudi_options())
@@ -95,3 +97,32 @@ def test_a_late_partial_update_stays_ignored(tmp_path, hudi):
     with services(t.open(), hudi.release) as done:
         done(compaction.compact, CompactionPolicy())
     assert plain(hudi.read(t.path, "read_optimized")) == before
+
+
+@only("1.2.0")
+def test_on_s3_under_a_zookeeper_lock(here, hudi, bucket, zookeeper):
+    t = build(here / "local", partitions=(), indexes=("files",))
+    t.insert(range(3))
+    t.upsert([1])
+    uri = bucket.upload(t.path)
+    lock = {"provider": "zookeeper", "zookeeper_url": zookeeper, "key_from_path": "s3a://as/the/writer/has/it"}
+    listed(uri, lock=lock, storage_options=bucket.options, **on_spark(hudi.release, *map(jar, S3_JARS)))
+
+    said = run("compact t --json")
+
+    assert said.json["outcome"] == "done" and SECRET not in said.out + said.err
+    bucket.show_to(hudi)
+    assert plain(hudi.read(bucket.uri(scheme="s3a"), "read_optimized")) == t.expected()
+    hudi.write(bucket.uri(scheme="s3a"), t.rows([0], value=-1), t.hudi_options())
+    assert plain(hudi.read(bucket.uri(scheme="s3a")))[0]["value"] == -1
+
+
+@only("1.2.0")
+def test_the_bundle_of_another_release_is_refused_before_it_can_upgrade(here, hudi):
+    t = build(here / "t", 6)
+    t.insert([1])
+    t.upsert([1])
+    before = t.table.timeline().instants
+    listed(t.path, **{**on_spark(hudi.release), "writer": "0.15"})
+    assert "not of the writer's release, Hudi 0.15" in run("compact t", status=2).err
+    assert t.table.timeline().instants == before

@@ -6,7 +6,7 @@ import pytest
 
 from laketender.errors import DamagedError, RefusedError
 from laketender.table import commit_metadata
-from laketender.table.commit_metadata import CommitMetadata, WriteStat, decode_commit, encode_commit
+from laketender.table.commit_metadata import CommitMetadata, WriteStat, decode_commit, encode_commit, stat_values
 from laketender.table.layout import layout_of
 
 STATS = (
@@ -34,6 +34,12 @@ def as_large(monkeypatch):
 @pytest.mark.parametrize("commit", COMMITS)
 def test_our_commits(as_large, commit):
     assert as_large(encode_commit(commit, layout_of(9))) == commit
+
+
+def test_stats_can_be_picked_and_totalled(as_large):
+    stats = as_large(encode_commit(COMMITS[0], layout_of(9))).stats
+    assert (len(stats), stats[-1], list(stats[:2])) == (3, STATS[-1], list(STATS[:2]))
+    assert list(stat_values(stats, "size")) == list(stat_values(STATS, "size")) == [5, 0, 2**40]
 
 
 def test_damage_and_paths_outside_are_still_caught(as_large):

@@ -11,6 +11,7 @@ from laketender.storage.locks.protocol import Holder, LockSettings
 from laketender.storage.locks.providers import lock_for
 from laketender.storage.store import join
 from laketender.table.collector import few_collections
+from laketender.table.commit_metadata import stat_values
 from laketender.table.files import log_to_base_ratio
 from laketender.table.instant import Action
 from laketender.table.table import Table
@@ -29,6 +30,9 @@ def measure(table: Table, view: TableView | None = None, *, sample_lookups: bool
     def age(moment: float | None) -> float | None:
         return None if moment is None else round(max(now - moment, 0.0), 3)
 
+    def total(count: str) -> int:
+        return sum(sum(stat_values(each, count)) for each in stats)
+
     base_sizes = [one.base.size for one in slices if one.base]
     logs = [log for one in slices for log in one.logs]
     log_bytes = sum(log.size for log in logs)
@@ -37,7 +41,7 @@ def measure(table: Table, view: TableView | None = None, *, sample_lookups: bool
     worst = max((one for one in slices if one.logs), key=lambda one: one.ratio, default=None)
     plans = timeline.pending(Action.COMPACTION, Action.LOG_COMPACTION, Action.CLUSTERING)
     pending_writes, writes = timeline.pending(*WRITES), timeline.completed(*WRITES)[-RECENT_WRITES:]
-    stats = [stat for write in writes for stat in readable_stats(timeline, write)]
+    stats = [readable_stats(timeline, write) for write in writes]
     latencies = sorted(map(commit_seconds, writes))
     metadata, holder, small = _metadata_view(table), lock_holder(table), _small_file_bytes(table)
     return Health(
@@ -68,9 +72,9 @@ def measure(table: Table, view: TableView | None = None, *, sample_lookups: bool
         last_write=writes[-1].time if writes else None,
         last_write_age_seconds=age(writes[-1].modified if writes else None),
         recent_writes=len(writes),
-        records_inserted=sum(stat.inserts for stat in stats),
-        records_updated=sum(stat.updates for stat in stats),
-        records_deleted=sum(stat.deletes for stat in stats),
+        records_inserted=total("inserts"),
+        records_updated=total("updates"),
+        records_deleted=total("deletes"),
         commit_p50_seconds=percentile(latencies, 50),
         commit_p95_seconds=percentile(latencies, 95),
         commit_p99_seconds=percentile(latencies, 99),

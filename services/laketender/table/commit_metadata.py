@@ -1,9 +1,11 @@
 """What a commit, delta commit or replace commit says it wrote."""
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from operator import attrgetter
+from typing import Any
 
 from laketender.errors import DamagedError
 from laketender.storage.paths import require_inside
@@ -52,10 +54,35 @@ class WriteStat:
         return {join(self.partition, name.rpartition("/")[2]): size for name, size in (self.cdc_files or {}).items()}
 
 
+@dataclass(frozen=True, eq=False)
+class _StatColumns(Sequence[WriteStat]):
+    """A large commit's stats, each made only when it is asked for: most readers want the schema or a total."""
+
+    columns: Mapping[str, Sequence[Any]]
+
+    def __len__(self) -> int:
+        return len(self.columns["partition"])
+
+    def __iter__(self) -> Iterator[WriteStat]:
+        return map(WriteStat, *self.columns.values())
+
+    def __getitem__(self, index: Any) -> Any:
+        picked = {name: column[index] for name, column in self.columns.items()}
+        return _StatColumns(picked) if isinstance(index, slice) else WriteStat(**picked)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+
+def stat_values(stats: Sequence[WriteStat], name: str) -> Iterable[Any]:
+    """One field of every stat."""
+    return stats.columns[name] if isinstance(stats, _StatColumns) else map(attrgetter(name), stats)
+
+
 @dataclass(frozen=True)
 class CommitMetadata:
     operation: str
-    stats: tuple[WriteStat, ...] = ()
+    stats: Sequence[WriteStat] = ()
     extra: Mapping[str, str] = field(default_factory=dict)
     compacted: bool = False
     replaced: Mapping[str, tuple[str, ...]] | None = None
@@ -151,24 +178,24 @@ def _large_commit(content: bytes) -> CommitMetadata:
     # It needs Arrow, whose import only a large file repays.
     from laketender.table.long_lists import decode_listing
 
-    defaults = WriteStat("", "", "", 0)
-    wanted = {_STAT_FIELDS[each.name][0]: getattr(defaults, each.name) for each in fields(WriteStat)[1:]}
+    defaults = asdict(WriteStat("", "", "", 0))
+    wanted = {_STAT_FIELDS[name][0]: default for name, default in defaults.items() if name != "partition"}
     value, columns = decode_listing(content, _REPLACE_COMMIT, "partitionToWriteStats", wanted)
-    return _commit(value, map(WriteStat, *columns))
+    return _commit(value, _StatColumns(dict(zip(defaults, columns, strict=False))))
 
 
-def _commit(value: Record, stats: Iterable[WriteStat] | None = None) -> CommitMetadata:
+def _commit(value: Record, stats: Sequence[WriteStat] | None = None) -> CommitMetadata:
     written, replaced = value.get("partitionToWriteStats", {}), value.get("partitionToReplaceFileIds")
-    stats = stats or (_stat(partition, stat) for partition, own in written.items() for stat in own)
+    stats = stats or tuple(_stat(partition, stat) for partition, own in written.items() for stat in own)
     commit = CommitMetadata(
         operation=value.get("operationType", "UNKNOWN"),
-        stats=tuple(stats),
+        stats=stats,
         extra=value.get("extraMetadata", {}),
         compacted=value.get("compacted", False),
         replaced=None if replaced is None else {partition: tuple(ids) for partition, ids in replaced.items()},
     )
-    paths = [stat.path for stat in commit.stats] + [stat.file_id for stat in commit.stats]
-    paths += [path for stat in commit.stats if stat.cdc_files for path in stat.cdc_files]
+    cdc_paths = (path for files in stat_values(stats, "cdc_files") if files for path in files)
+    paths = [*stat_values(stats, "path"), *stat_values(stats, "file_id"), *cdc_paths]
     require_inside([*written, *(replaced or ())], paths)
     return commit
 

@@ -1,10 +1,10 @@
 """Finding a table's partitions and their files by listing, and opening a new partition."""
 
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from laketender.formats.properties import encode_properties
+from laketender.storage.parallel import mapped
 from laketender.storage.store import FileExistsAlreadyError, FileInfo, Storage, join
 
 PARTITION_MARK = ".hoodie_partition_metadata"
@@ -16,14 +16,13 @@ def list_partitions(storage: Storage, only: Collection[str] | None = None) -> di
     """Each partition's files. As in Hudi, a folder is a partition if it holds the mark, and has none below it."""
     found: dict[str, Sequence[FileInfo]] = {}
     folders = [""] if only is None else sorted(only)
-    with ThreadPoolExecutor(storage.requests_at_once) as pool:
-        while folders:
-            level, folders = zip(folders, pool.map(storage.list, folders), strict=True), []
-            for folder, entries in level:
-                if only is not None or any(entry.name.startswith(PARTITION_MARK) for entry in entries):
-                    found[folder] = [entry for entry in entries if not entry.is_folder]
-                else:
-                    folders += [entry.path for entry in entries if entry.is_folder and entry.name != ".hoodie"]
+    while folders:
+        level, folders = zip(folders, mapped(storage.list, folders, storage.requests_at_once), strict=True), []
+        for folder, entries in level:
+            if only is not None or any(entry.name.startswith(PARTITION_MARK) for entry in entries):
+                found[folder] = [entry for entry in entries if not entry.is_folder]
+            else:
+                folders += [entry.path for entry in entries if entry.is_folder and entry.name != ".hoodie"]
     return found
 
 
