@@ -102,4 +102,5 @@ def splice_rounds(bench):
         if number % 5 == 4:
             in_laketender("clean", path, "--retain-commits", "1", "--lock", "none")
     bench.sql(their_table := bench.twin(before), RUN_COMPACTION)
+    bench.warm.add("compact")
     yield Comparison(f"After {SPLICE_ROUNDS} rounds of splicing", judged(bench, before, their_table, path))
