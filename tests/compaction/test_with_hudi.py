@@ -70,7 +70,9 @@ def test_each_side_executes_the_others_plan(hudi, made):
     assert (values(rows), len(rows)) == (expected | {"k002": 402}, len(expected))
 
 
-def test_hudi_writes_beside_a_row_of_our_plans_and_executes_them_all(hudi, made):
+def test_hudi_writes_beside_a_row_of_our_plans_and_executes_them_all(hudi, made, monkeypatch):
+    # The files are tiny, so the budget is made to count bytes.
+    monkeypatch.setattr("laketender.compaction.planner.MB", 1)
     path = made(indexed_trips)
     table, expected = Table.open(path, NO_LOCK), values(hudi.rows(path))
     assert schedule(table, CompactionPolicy(io_budget_mb=1), BY_HAND).figures["plans"] > 1
