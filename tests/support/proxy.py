@@ -1,6 +1,7 @@
 """A proxy on 127.0.0.1 before a test's own MinIO, which throttles chosen requests or loses their replies."""
 
 import http.client
+import re
 import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from enum import Enum, auto
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+_LEASE = re.compile(r"/\.hoodie/(\.heartbeat/|\.locks/|\.aux/laketender\.lock$|lock$)")
 SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
 
 
@@ -24,6 +26,7 @@ class Proxy:
     faults: int = 0
     at_once: int = 0
     most_at_once: int = 0
+    """Apart from renewals of a heartbeat or a lock, which must not wait behind the work's own requests."""
 
 
 @contextmanager
@@ -36,17 +39,18 @@ def proxy_to(endpoint):
 
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            is_work = not _LEASE.search(self.path)
             with counting:
                 proxy.requests.append((self.command, unquote(self.path)))
                 fault = proxy.fault(len(proxy.requests), self.command, unquote(self.path))
                 proxy.faults += fault is not None
-                proxy.at_once += 1
+                proxy.at_once += is_work
                 proxy.most_at_once = max(proxy.most_at_once, proxy.at_once)
             try:
                 reply = None if fault is Fault.THROTTLE else self.forward(body)
             finally:
                 with counting:
-                    proxy.at_once -= 1
+                    proxy.at_once -= is_work
             status, headers, content = (503, [("Content-Length", len(SLOW_DOWN))], SLOW_DOWN) if fault else reply
             self.send_response_only(status)
             for name, value in headers:
