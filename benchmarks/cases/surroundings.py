@@ -15,8 +15,8 @@ from tests.support.servers import Bucket, minio_server
 
 TRAFFIC = {
     "Requests": ("minio_api_requests_total", 1),
-    "Read, MB": ("minio_api_requests_traffic_sent_bytes", MB),
-    "Written, MB": ("minio_api_requests_traffic_received_bytes", MB),
+    "Read, MB": ("minio_api_requests_traffic_sent_bytes_total", MB),
+    "Written, MB": ("minio_api_requests_traffic_received_bytes_total", MB),
 }
 
 
