@@ -163,9 +163,9 @@ def encode_commit(commit: CommitMetadata, layout: Layout) -> bytes:
 
 def decode_commit(content: bytes) -> CommitMetadata:
     """Either encoding, since an upgraded table holds both. Hudi takes an empty file for a commit of nothing."""
-    if content.startswith(b"Obj") and len(content) > _MANY_STATS_BYTES:
-        return _large_commit(content)
     if content.startswith(b"Obj"):
+        if len(content) > _MANY_STATS_BYTES:
+            return _large_commit(content)
         return records.decode_record(content, _commit, _REPLACE_COMMIT)
     try:
         return _commit(records.typed_json(json.loads(content or b"{}"), _REPLACE_COMMIT))
@@ -181,7 +181,7 @@ def _large_commit(content: bytes) -> CommitMetadata:
     defaults = asdict(WriteStat("", "", "", 0))
     wanted = {_STAT_FIELDS[name][0]: default for name, default in defaults.items() if name != "partition"}
     value, columns = decode_listing(content, _REPLACE_COMMIT, "partitionToWriteStats", wanted)
-    return _commit(value, _StatColumns(dict(zip(defaults, columns, strict=False))))
+    return _commit(value, _StatColumns(dict(zip(defaults, columns, strict=True))))
 
 
 def _commit(value: Record, stats: Sequence[WriteStat] | None = None) -> CommitMetadata:

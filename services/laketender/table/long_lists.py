@@ -24,7 +24,7 @@ def decode_listing(
     others = [name for name in row.column_names if name != field and any(name == f["name"] for f in expected["fields"])]
     value = without_nulls(row.select(others).to_pylist(maps_as_pydicts="lossy")[0])
     if field not in row.column_names:
-        return value, [[]]
+        return value, [[] for _ in range(1 + len(defaults))]
     lists = row[field].chunk(0)
     items, keys = lists.items.flatten(), lists.keys.take(pc.list_parent_indices(lists.items))
     columns = [_column(items, name, default) for name, default in defaults.items()]
