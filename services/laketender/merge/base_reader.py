@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, project
+from laketender.formats.parquet.errors import parquet_errors
 from laketender.formats.parquet.footer import Footer, GroupField, read_footer
 from laketender.formats.parquet.inflating import Inflation
 from laketender.merge.base_pages import columns_of, picked_rows
@@ -27,19 +28,6 @@ _WORTH_INFLATING = 32 << 10
 _FIRST_BATCH_ROWS = 256
 _FEW_ROWS, _FEW_AMONG = 100, 1000
 """Up to so many rows, and one in so many, are read page by page."""
-
-
-@contextmanager
-def parquet_errors(origin: str) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, DamagedError, UnicodeDecodeError) as error:
-        if isinstance(error, DamagedError) and origin in str(error):
-            raise
-        # Arrow reports bad bytes as an OSError of its own making; the store's have a number or a class.
-        if isinstance(error, MemoryError) or getattr(error, "errno", None) or type(error) in OSError.__subclasses__():
-            raise
-        raise DamagedError(f"Parquet in {origin} cannot be read ({error}). Restore the file from a copy.") from error
 
 
 def open_parquet(

@@ -5,7 +5,8 @@ from contextlib import suppress
 from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, with_leading, without
 from laketender.formats.log.blocks import Block, Header, read_blocks
-from laketender.merge.base_reader import open_parquet, parquet_errors
+from laketender.formats.parquet.errors import parquet_errors
+from laketender.merge.base_reader import open_parquet
 from laketender.merge.fields import OPERATION
 from laketender.merge.payloads import Fill
 from laketender.merge.rules import MergeRules

@@ -15,7 +15,8 @@ from laketender.formats.avro.schema import Schema, parse_schema
 from laketender.formats.log.blocks import Block, BlockKind
 from laketender.formats.log.content import read_pieces
 from laketender.formats.log.deletes import read_deletes
-from laketender.merge.base_reader import open_parquet, parquet_errors, read_group
+from laketender.formats.parquet.errors import parquet_errors
+from laketender.merge.base_reader import open_parquet, read_group
 from laketender.merge.changes import INCOMPARABLE, Changes, Shape
 from laketender.merge.evolution import evolved
 from laketender.merge.fields import record_keys
