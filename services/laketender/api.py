@@ -7,6 +7,7 @@ from laketender.cleaning.service import clean
 from laketender.clustering.policy import ClusteringPolicy
 from laketender.clustering.service import cluster
 from laketender.compaction.policy import CompactionPolicy
+from laketender.compaction.scheduling import writer_must_plan
 from laketender.compaction.service import compact
 from laketender.compaction.service import execute as execute_compaction
 from laketender.compaction.service import schedule as schedule_compaction
@@ -84,4 +85,5 @@ __all__ = [
     "upsert",
     "verify",
     "write",
+    "writer_must_plan",
 ]

@@ -80,15 +80,20 @@ def _written_since(before: Timeline, after: Timeline) -> set[str]:
     return {stat.partition for commit in new for stat in after.commit_metadata(commit).stats}
 
 
+def writer_must_plan(table: Table) -> bool:
+    """Whether a plan of ours could fail a write that is just starting. Beside a live writer, then only execute."""
+    return plans_race_writes(table.dialect, table.layout)
+
+
 def refuse_unless_safe(table: Table, timeline: Timeline) -> None:
     refuse_during_restore(timeline)
-    for write in timeline.pending(*WRITES) if plans_race_writes(table.dialect, table.layout) else ():
+    for write in timeline.pending(*WRITES) if writer_must_plan(table) else ():
         raise _waits_for(table, str(write), write.time)
 
 
 def _refuse_if_a_write_began(table: Table, timeline: Timeline) -> None:
     """Such writers start without the lock."""
-    for write in table.timeline() if plans_race_writes(table.dialect, table.layout) else ():
+    for write in table.timeline() if writer_must_plan(table) else ():
         if write.action in WRITES and timeline.find(write.time) is None:
             raise _waits_for(table, str(write), write.time)
 
