@@ -6,12 +6,15 @@ import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import Mock
 
 import botocore.session
 import pytest
 
 from laketender.errors import BlockedError, CommitFailedError, RefusedError, UsageError
-from laketender.storage.locks import storage_lock
+from laketender.storage.lease import Owner
+from laketender.storage.local import LocalDisk
+from laketender.storage.locks import holding, storage_lock
 from laketender.storage.locks.holding import TableLock
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.storage.locks.providers import lock_for, path_hash
@@ -109,6 +112,30 @@ def test_the_lock_of_a_killed_runner_is_taken_at_once(tmp_path):
     assert (tmp_path / ".hoodie/lock").exists()
     with lock_on(Storage.at(tmp_path), LockSettings(Provider.FILESYSTEM, wait_seconds=0)).hold():
         assert str(os.getpid()).encode() in (tmp_path / ".hoodie/lock").read_bytes()
+
+
+def test_a_writer_that_follows_a_runner_is_not_taken_for_it(tmp_path, monkeypatch):
+    storage, read = Storage.at(tmp_path), LocalDisk.cat_file
+    storage.create(".hoodie/lock", replace(Owner.this_process(), gave_up=True).encode())
+
+    def read_just_before_the_writer_takes_over(*arguments):
+        content = read(*arguments)
+        if content:
+            storage.put(".hoodie/lock", b"")
+        return content
+
+    monkeypatch.setattr(LocalDisk, "cat_file", read_just_before_the_writer_takes_over)
+    with pytest.raises(BlockedError), lock_on(storage, LockSettings(Provider.FILESYSTEM, wait_seconds=0)).hold():
+        pass
+    assert storage.read(".hoodie/lock") == b""
+
+
+def test_a_run_that_is_interrupted_while_it_outlasts_clock_skew_lets_go(tmp_path, monkeypatch):
+    lock = lock_on(Storage.at(tmp_path), LockSettings(Provider.FILESYSTEM))
+    with pytest.raises(KeyboardInterrupt), lock.hold():
+        lock.outlast_clock_skew()
+        monkeypatch.setattr(holding, "time", Mock(wraps=time, sleep=Mock(side_effect=KeyboardInterrupt)))
+    assert lock.provider.holder() is None
 
 
 def test_a_storage_lease_is_broken_only_once_it_has_run_out(bucket):

@@ -62,7 +62,8 @@ class FileLock:
         return True
 
     def _break_if_abandoned(self) -> bool:
-        content, file = self._storage.read_if_present(self._path), self._storage.stat(self._path)
+        # The content is read between two looks at the file, so that a successor is not judged by it.
+        file, content = self._storage.stat(self._path), self._storage.read_if_present(self._path)
         if content is None or file is None:
             return True
         owner, age = Owner.decode(content), time.time() - file.modified

@@ -35,8 +35,11 @@ class TableLock:
             finally:
                 self._depth -= 1
                 if self._depth == 0:
-                    time.sleep(max(0.0, self._keep_until - time.monotonic()))
-                    self._release()
+                    try:
+                        time.sleep(max(0.0, self._keep_until - time.monotonic()))
+                    finally:
+                        # A signal is likeliest to arrive in that sleep, and Hudi never breaks a file lock by default.
+                        self._release()
                     self.longest_hold_seconds = max(self.longest_hold_seconds, time.monotonic() - began)
 
     def outlast_clock_skew(self) -> None:
