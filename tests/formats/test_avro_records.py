@@ -7,7 +7,7 @@ import fastavro
 import pyarrow as pa
 import pytest
 
-from laketender.errors import DamagedError, UsageError
+from laketender.errors import DamagedError, RefusedError, UsageError
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.decode import decode_framed, decode_records
 from laketender.formats.avro.encode import encode_framed, encode_records
@@ -120,3 +120,12 @@ def test_values_that_do_not_fit_are_named(type_, values, message):
 def test_an_empty_slice_of_records_decodes_to_no_rows():
     schema = parse_schema('{"type": "record", "name": "r", "fields": [{"name": "n", "type": "int"}]}')
     assert len(decode_records(schema, pa.array([b"\x02"])[:0])) == 0
+
+
+def test_a_union_of_too_many_branches_is_refused_even_where_every_value_is_null():
+    # This null's number would take three bytes, one more than the output has room for.
+    schema = record(a=[*({"type": "fixed", "name": f"f{number}", "size": 1} for number in range(8192)), "null"])
+    with pytest.raises(RefusedError, match="branches"):
+        encode_records(schema, pa.table({"a": pa.nulls(1)}))
+    with pytest.raises(RefusedError, match="branches"):
+        decode_records(schema, pa.array([b"\0\0"]))

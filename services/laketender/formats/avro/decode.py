@@ -10,7 +10,7 @@ import pyarrow as pa
 from laketender.errors import DamagedError
 from laketender.formats import limits
 from laketender.formats.avro.arrow import arrow_type
-from laketender.formats.avro.program import Program, item, leaf
+from laketender.formats.avro.program import Program, item, leaf, require_narrow
 from laketender.formats.avro.schema import Schema
 from laketender.formats.native import opcodes as op
 from laketender.formats.native.loader import run
@@ -82,6 +82,7 @@ def _plan(record: Schema, wanted: frozenset[str] | None) -> _Plan:
                 children.append(child)
             children.reverse()
         elif schema.kind == "union":
+            require_narrow(schema)
             branches = [add(each, then, keep) for each in schema.branches]
             then, children = program.add_union(stream, [row for row, _ in branches]), [node for _, node in branches]
         elif is_collection:

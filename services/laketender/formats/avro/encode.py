@@ -11,7 +11,7 @@ from laketender.errors import UsageError
 from laketender.formats.arrays import whole
 from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.defaults import default_array
-from laketender.formats.avro.program import Program, item, leaf
+from laketender.formats.avro.program import Program, item, leaf, require_narrow
 from laketender.formats.avro.schema import Schema
 from laketender.formats.native import opcodes as op
 from laketender.formats.native.loader import run
@@ -78,6 +78,7 @@ class _Plan:
         return self._add_leaf(schema, _cast(values, arrow_type(schema), path), then, path)
 
     def _add_union(self, union: Schema, values: pa.Array, then: int, path: str) -> int:
+        require_narrow(union)
         count, names = len(values), [each.short_name for each in union.branches]
         self.most_bytes += 2 * count
         if values.null_count == count:

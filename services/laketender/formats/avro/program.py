@@ -30,8 +30,6 @@ class Program:
         return len(self.rows) - 1
 
     def add_union(self, stream: int, starts: list[int]) -> int:
-        if len(starts) > MAX_UNION_BRANCHES:
-            raise RefusedError(f"An Avro union has over {MAX_UNION_BRANCHES} branches.", "wide union")
         row = self.add(op.UNION, 0, stream, len(starts))
         for start in starts:
             self.add(op.END, start)
@@ -42,6 +40,12 @@ class Program:
 
     def array(self) -> np.ndarray:
         return np.array(self.rows, np.int64)
+
+
+def require_narrow(union: Schema) -> None:
+    """Also of a union that is written as a constant, for which the output has two bytes."""
+    if len(union.branches) > MAX_UNION_BRANCHES:
+        raise RefusedError(f"An Avro union has over {MAX_UNION_BRANCHES} branches.", "wide union")
 
 
 def leaf(schema: Schema) -> tuple[int, int]:
