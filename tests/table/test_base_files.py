@@ -97,7 +97,12 @@ def test_options_come_from_hudis_keys():
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("hoodie.parquet.compression.codec", "lzo"), ("hoodie.index.bloom.fpp", "2"), ("hoodie.index.bloom.fpp", "x")],
+    [
+        ("hoodie.parquet.compression.codec", "lzo"),
+        ("hoodie.index.bloom.fpp", "2"),
+        ("hoodie.index.bloom.fpp", "x"),
+        ("hoodie.index.bloom.num_entries", "60000000"),
+    ],
 )
 def test_a_bad_option_is_named(key, value):
     with pytest.raises(UsageError, match=value):

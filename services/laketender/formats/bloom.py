@@ -75,8 +75,12 @@ class BloomFilter:
         return found
 
 
+def row_bits(keys: int, error_rate: float) -> int:
+    return math.ceil(keys * (-math.log(error_rate) / math.log(2) ** 2))
+
+
 def new_filter(keys_per_row: int, error_rate: float, dynamic: bool = True) -> BloomFilter:
-    size = math.ceil(keys_per_row * (-math.log(error_rate) / math.log(2) ** 2))
+    size = row_bits(keys_per_row, error_rate)
     hashes = math.ceil(math.log(2) * size / keys_per_row)
     return BloomFilter(size, hashes, [np.zeros((size + 7) // 8, np.uint8)], keys_per_row if dynamic else 0)
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from laketender.errors import UsageError
+from laketender.formats.bloom import row_bits
+from laketender.formats.limits import MAX_BLOOM_BYTES
 from laketender.formats.parquet.chunks import codec_of
 from laketender.formats.parquet.encoding import Compression
 from laketender.formats.parquet.footer import Footer
-from laketender.settings import require_at_least
+from laketender.settings import MB, require_at_least
 from laketender.table.properties import TableProperties
 
 _TOP_LEVELS = {"gzip": 12, "zstd": 22, "brotli": 11, "snappy": 0, "uncompressed": 0}
@@ -41,6 +43,11 @@ class BaseFileOptions:
             raise UsageError(f"{self.codec} has no compression level {self.level}. Lower it or leave it out.")
         if not 0 < self.bloom_error_rate < 1:
             raise UsageError(f"hoodie.index.bloom.fpp is {self.bloom_error_rate}; it must lie between 0 and 1.")
+        if row_bits(self.bloom_keys, self.bloom_error_rate) > 8 * MAX_BLOOM_BYTES:
+            raise UsageError(
+                f"hoodie.index.bloom.num_entries is {self.bloom_keys}, for which each file's bloom filter would take "
+                f"over {MAX_BLOOM_BYTES // MB} MB. Lower it, or raise hoodie.index.bloom.fpp."
+            )
 
     @property
     def compression(self) -> Compression:
