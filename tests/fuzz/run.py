@@ -1,12 +1,14 @@
 """Coverage-guided fuzzing of one target: `python -m tests.fuzz.run TARGET FOLDER [CPU_SECONDS]`.
 
-FOLDER keeps the corpus between runs, and receives the input of a crash, a hang or too large an allocation. Once that
-is mended, copy it to `findings/TARGET-what-it-was`, where the tests replay it.
+FOLDER keeps the corpus between runs, and receives the input of a stray error, a crash, a hang or too large an
+allocation. Once that is mended, copy it to `findings/TARGET-what-it-was`, where the tests replay it.
 """
 
+import hashlib
 import os
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import atheris
@@ -34,14 +36,23 @@ def main(target, folder, seconds="60"):
     words = Path(folder, f"{target}.words")
     words.write_text("".join('"' + "".join(f"\\x{byte:02x}" for byte in word.encode()) + '"\n' for word in _WORDS))
     # libFuzzer's own limit is in wall time, of which a busy machine gives little.
-    end, inputs, accepted = time.process_time() + float(seconds), 0, 0
+    end, inputs, accepted, places = time.process_time() + float(seconds), 0, 0, set()
 
     def one(data):
         nonlocal inputs, accepted
-        inputs, accepted = inputs + 1, accepted + accepts(target, data)
+        inputs += 1
+        try:
+            accepted += accepts(target, data)
+        except Exception as error:
+            # The run goes on, and keeps one input for each place that raises.
+            last = traceback.extract_tb(error.__traceback__)[-1]
+            if (place := (type(error), last.filename, last.lineno)) not in places:
+                places.add(place)
+                Path(f"{corpus}-error-{hashlib.sha256(data).hexdigest()[:16]}").write_bytes(data)
+                traceback.print_exc()
         if time.process_time() > end:
-            print(f"{target}: {inputs} inputs, {accepted} accepted, no finding", flush=True)
-            os._exit(0)
+            print(f"{target}: {inputs} inputs, {accepted} accepted, {len(places)} findings", flush=True)
+            os._exit(bool(places))
 
     # Interpreted, the kernel takes a second over as many as are allowed.
     limits.MAX_EMPTY_ITEMS = 256

@@ -37,6 +37,7 @@ from laketender.formats.parquet.footer import MAGIC
 from laketender.formats.properties import decode_properties, encode_properties
 from laketender.merge import base_reader
 from laketender.storage.store import Storage
+from laketender.table import commit_metadata
 from laketender.table.archive_log import decode_entries
 from laketender.table.clean_records import decode_clean_metadata, decode_clean_plan
 from laketender.table.clustering_plan import decode_clustering_plan
@@ -186,6 +187,9 @@ def timeline(data):
     if form == len(TIMELINE_DECODERS):
         assert all(isinstance(entry["commitTime"], str | None) for _, entry in decode_entries(data))
     else:
+        if TIMELINE_DECODERS[form] is decode_commit:
+            with mock.patch.object(commit_metadata, "_MANY_STATS_BYTES", 0), suppress(*CLEAR_ERRORS):
+                assert _is_a(as_large := decode_commit(data), type(as_large)), as_large
         decoded = TIMELINE_DECODERS[form](data)
         for value in decoded if isinstance(decoded, tuple) else [decoded]:
             assert _is_a(value, type(value)), value

@@ -1,5 +1,6 @@
 """A large commit, decoded column by column, is the same as if it were decoded record by record."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -8,6 +9,8 @@ from laketender.errors import DamagedError, RefusedError
 from laketender.table import commit_metadata
 from laketender.table.commit_metadata import CommitMetadata, WriteStat, decode_commit, encode_commit, stat_values
 from laketender.table.layout import layout_of
+from laketender.table.records import record
+from tests.fuzz.targets import avro_long, container_of
 
 STATS = (
     WriteStat("a", "f1", "a/f1.parquet", 5, rows=3, inserts=3, bytes_written=5),
@@ -47,3 +50,9 @@ def test_damage_and_paths_outside_are_still_caught(as_large):
         as_large(encode_commit(COMMITS[0], layout_of(9))[:-40])
     with pytest.raises(RefusedError, match="outside"):
         as_large(encode_commit(CommitMetadata("UPSERT", (replace(STATS[0], path="../f"),)), layout_of(9)))
+
+
+def test_a_value_that_arrow_cannot_convert_is_damage(as_large):
+    schema = record("Commit", version={"type": "int", "logicalType": "date"})
+    with pytest.raises(DamagedError):
+        as_large(container_of(json.dumps(schema).encode(), avro_long(2**31 - 1)))

@@ -180,7 +180,8 @@ def _large_commit(content: bytes) -> CommitMetadata:
 
     defaults = asdict(WriteStat("", "", "", 0))
     wanted = {_STAT_FIELDS[name][0]: default for name, default in defaults.items() if name != "partition"}
-    value, columns = decode_listing(content, _REPLACE_COMMIT, "partitionToWriteStats", wanted)
+    with records.foreign_values():
+        value, columns = decode_listing(content, _REPLACE_COMMIT, "partitionToWriteStats", wanted)
     return _commit(value, _StatColumns(dict(zip(defaults, columns, strict=True))))
 
 

@@ -100,18 +100,16 @@ def history_pieces(storage: Storage, layout: Layout, file: HistoryFile) -> Itera
 @contextmanager
 def _opened(storage: Storage, layout: Layout, file: HistoryFile) -> Iterator["pq.ParquetFile"]:
     # Every view imports this module, and few read history: `status` starts sooner without Arrow.
-    import pyarrow as pa
     import pyarrow.parquet as pq
 
+    from laketender.formats.parquet.errors import parquet_errors
+
     path = f"{layout.archive_folder}/{file.name}"
-    try:
-        with storage.reading(path) as source:
-            opened = pq.ParquetFile(source)
-            if missing := _COLUMNS - set(opened.schema_arrow.names):
-                raise pa.ArrowInvalid(f"it has no column {min(missing)}")
-            yield opened
-    except pa.ArrowException as error:
-        raise DamagedError(f"{storage.absolute(path)} cannot be read ({error}). Restore it from a copy.") from error
+    with storage.reading(path) as source, parquet_errors(storage.absolute(path)):
+        opened = pq.ParquetFile(source)
+        if missing := _COLUMNS - set(opened.schema_arrow.names):
+            raise DamagedError(f"it has no column {min(missing)}")
+        yield opened
 
 
 def archived_content(storage: Storage, layout: Layout, instant: Instant, state: State) -> bytes | None:

@@ -22,7 +22,7 @@ def decode_listing(
     check_types(schema, expected)
     row = decode_records(schema, pa.array([stored], pa.binary()))
     others = [name for name in row.column_names if name != field and any(name == f["name"] for f in expected["fields"])]
-    value = without_nulls(row.select(others).to_pylist(maps_as_pydicts="lossy")[0])
+    value = without_nulls(row.select(others).to_pylist(maps_as_pydicts="strict")[0])
     if field not in row.column_names:
         return value, [[] for _ in range(1 + len(defaults))]
     lists = row[field].chunk(0)

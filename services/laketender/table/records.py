@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -56,11 +57,18 @@ def decode_record(content: bytes, build: Callable[[Record], T], expected: Record
         raise DamagedError("the file is empty")
     schema, stored = first_record(content)
     value = decode_value(schema, stored)
-    try:
+    with foreign_values():
         if expected is not None:
             check_types(schema, expected)
         return build(without_nulls(value))
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+
+
+@contextmanager
+def foreign_values() -> Iterator[None]:
+    """Around code that takes a decoded record for the one that Hudi writes."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, NotImplementedError) as error:
         raise DamagedError(f"it is not the Avro record that its name promises ({error!r})") from error
 
 
