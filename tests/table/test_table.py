@@ -5,6 +5,7 @@ from laketender.errors import CommitFailedError, DamagedError, NotATableError, R
 from laketender.outcome import Blocked
 from laketender.settings import Run
 from laketender.table.properties import BACKUP_PATH, PATH, write_properties
+from laketender.table.schema import required_schema
 from laketender.table.table import Table
 from tests.support.history import stored
 from tests.support.tables import build
@@ -67,3 +68,10 @@ def test_a_feature_that_is_not_served_is_refused_by_name_with_nothing_written(tm
     before = stored(tmp_path)
     outcome = compact(built.open(), run=Run(by_hand=True))
     assert (type(outcome), name in outcome.message, stored(tmp_path)) == (Blocked, True, before)
+
+
+def test_a_stated_schema_that_is_no_record_does_not_pass_for_one_without_columns(tmp_path):
+    with_properties(build(tmp_path), {"hoodie.table.create.schema": '"null"'})
+    table = Table.open(tmp_path)
+    with pytest.raises(DamagedError, match="schema"):
+        required_schema(table.timeline(), table.properties)

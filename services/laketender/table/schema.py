@@ -11,7 +11,8 @@ from laketender.table.timeline import Timeline
 
 def table_schema(timeline: Timeline, properties: TableProperties) -> Schema | None:
     """Without the meta columns. None if the table was never given one."""
-    text = _committed(timeline) or properties.get("hoodie.table.create.schema") or _in_a_base_file(timeline)
+    created = properties.get("hoodie.table.create.schema")
+    text = _committed(timeline) or _if_record(created) or _if_record(_in_a_base_file(timeline))
     if not text:
         return None
     schema = parse_schema(text)
@@ -25,12 +26,17 @@ def required_schema(timeline: Timeline, properties: TableProperties) -> Schema:
     return schema
 
 
+def _if_record(text: str | None) -> str | None:
+    """Any other schema would pass for a table with no columns."""
+    return text if text and parse_schema(text).kind == "record" else None
+
+
 def _committed(timeline: Timeline) -> str | None:
     """A service only repeats the schema that it found, which may be stale, so a writer's word comes first."""
     repeated = None
     for instant in reversed(timeline.commits):
         commit = timeline.commit_metadata(instant)
-        if commit.schema is None or parse_schema(commit.schema).kind != "record":
+        if not _if_record(commit.schema):
             continue
         if commit.operation not in (*SERVICE_OPERATIONS, "INDEX"):
             return commit.schema
