@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, TypeVar
 
 from laketender.errors import UsageError
@@ -21,6 +22,19 @@ def require_at_least(least: float, owner: Any, *names: str) -> None:
         value = getattr(owner, name)
         if value is not None and not value >= least:
             raise UsageError(f"{name} is {value}; it must be at least {least}.")
+
+
+def read_choices(owner: Any, **choices: type[StrEnum]) -> None:
+    """From Python a choice may be given as its text, which the services, comparing members, would not recognise."""
+    for name, kind in choices.items():
+        if (value := getattr(owner, name)) is None:
+            continue
+        spellings = {member.replace("-", "_"): member for member in kind}
+        text = str(value).lower()
+        try:
+            object.__setattr__(owner, name, spellings.get(text.replace("-", "_")) or kind(text))
+        except ValueError:
+            raise UsageError(f"{name} is {value!r}; choose among {', '.join(kind)}.") from None
 
 
 @dataclass(frozen=True)

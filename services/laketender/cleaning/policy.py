@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from laketender.settings import require_at_least, setting
+from laketender.settings import read_choices, require_at_least, setting
 
 
 class Keep(StrEnum):
@@ -43,5 +43,6 @@ class CleanPolicy:
     )
 
     def __post_init__(self) -> None:
+        read_choices(self, policy=Keep)
         require_at_least(1, self, "retain_commits", "retain_versions", "max_files", "trigger_commits")
         require_at_least(0, self, "retain_hours", "min_age_minutes")

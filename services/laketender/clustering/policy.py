@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from laketender.errors import UsageError
-from laketender.settings import MB, require_at_least, setting
+from laketender.settings import MB, read_choices, require_at_least, setting
 
 _STRATEGY = "hoodie.clustering.plan.strategy."
 SORT_COLUMNS_KEY = f"{_STRATEGY}sort.columns"
@@ -38,6 +38,7 @@ class ClusteringPolicy:
     wait_seconds: float = setting(60.0, "How long finished work waits for a running write to show what it touches.")
 
     def __post_init__(self) -> None:
+        read_choices(self, order=Order)
         require_at_least(1, self, "target_file_bytes", "max_group_bytes", "max_groups")
         require_at_least(2, self, "min_small_files")
         require_at_least(0, self, "small_file_bytes", "quiet_minutes", "wait_seconds")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from laketender.settings import require_at_least, setting
+from laketender.settings import read_choices, require_at_least, setting
 
 
 class Trigger(StrEnum):
@@ -73,5 +73,6 @@ class CompactionPolicy:
     pending_lag_seconds: float = setting(0.0, "How long a plan is pending before the sensor asks for its execution.")
 
     def __post_init__(self) -> None:
+        read_choices(self, trigger=Trigger, strategy=Strategy)
         require_at_least(1, self, "delta_commits", "io_budget_mb", "recent_partitions")
         require_at_least(0, self, "delta_seconds", "log_to_base_ratio", "min_log_bytes", "pending_lag_seconds")

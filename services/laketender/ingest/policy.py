@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from laketender.errors import UsageError
-from laketender.settings import MB, require_at_least, setting
+from laketender.settings import MB, read_choices, require_at_least, setting
 
 REJECTS_SUFFIX = ".rejects.jsonl"
 
@@ -46,12 +46,7 @@ class Index(StrEnum):
 
 def _normalise(policy: object, **choices: type[StrEnum]) -> None:
     """From Python, a choice may be given as its text, and columns as a list or as one name."""
-    for name, kind in choices.items():
-        if (value := getattr(policy, name)) is not None:
-            try:
-                object.__setattr__(policy, name, kind(str(value).lower().replace("_", "-")))
-            except ValueError:
-                raise UsageError(f"{name} is {value!r}; choose among {', '.join(kind)}.") from None
+    read_choices(policy, **choices)
     for name in ("key", "ordering", "partition_by"):
         if (columns := getattr(policy, name, None)) is not None:
             object.__setattr__(policy, name, (columns,) if isinstance(columns, str) else tuple(columns))

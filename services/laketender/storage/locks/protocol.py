@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
-from laketender.settings import require_at_least, setting
+from laketender.settings import read_choices, require_at_least, setting
 
 
 class Provider(StrEnum):
@@ -75,6 +75,7 @@ class LockSettings:
     )
 
     def __post_init__(self) -> None:
+        read_choices(self, provider=Provider)
         require_at_least(1, self, "storage_lease_seconds", "zookeeper_session_ms")
         require_at_least(0, self, "wait_seconds", "clock_skew_ms", "filesystem_expire_minutes")
 
