@@ -50,3 +50,26 @@ def test_a_large_fleet_is_ranked_from_the_sensors_figures_with_its_troubles_on_t
     assert [line.split()[0] for line in printed.splitlines()[1:3]] == ["t000", "t299"]
     assert "301 tables; 1 to look at" in printed and "cleaning failed" in printed and "t298" not in printed
     assert all(f">{name}<" in Path("page.html").read_text() for name in names)
+
+
+@pytest.mark.parametrize("limit", [0, 0.001])
+def test_the_limits_under_alerts_say_what_needs_a_look(orders, limit):
+    configure("tables: {orders: orders}")
+    assert "Needs a look" not in run("status").out and run("status orders --json").json["need"] < 1
+
+    configure(f"tables: {{orders: orders}}\nalerts: {{worst_ratio: {limit}}}")
+
+    assert all("worst ratio is" in run(command).out for command in ("status", "status orders"))
+    need = run("status orders --json").json["need"]
+    assert (
+        need > 1
+        and {"name": "laketender_need", "table": "orders", "value": need} in run("metrics --json").json["metrics"]
+    )
+
+
+def test_a_failed_planning_run_is_shown_with_its_error(orders):
+    configure("tables: {orders: orders}")
+    with StateStore(find_config().state_url) as state:
+        state.record_run("orders", "compaction_plan", Failed("The disk is full."), time.time())
+
+    assert re.search(r"Compaction plan +failed .* ago: The disk is full", run("status orders").out)

@@ -63,9 +63,9 @@ def mend(finding):
     assert run(*words, "--json").json["outcome"] == "done"
 
 
-def record(outcome):
+def record(outcome, service="compaction"):
     with StateStore(find_config().state_url) as state:
-        state.record_run(NAME, "compaction", outcome, time.time())
+        state.record_run(NAME, service, outcome, time.time())
 
 
 def follow_the_doctor():
@@ -296,6 +296,8 @@ def test_case_22_small_files_are_due_only_where_clustering_would_help(t):
 def test_case_25_a_store_that_throttles_is_told_from_other_failures(t):
     record(Failed("Cannot list east: Please reduce your request rate."))
     assert "`attempts`" in only("throttled")["remedy"]
+    record(Failed("Cannot write s3://lake/throttle_events/slowdown: Access Denied."))
+    assert only("last_run_failed")
 
 
 def test_case_9_an_unknown_merger_is_the_one_root(t):
@@ -432,3 +434,48 @@ def test_findings_that_blame_each_other_still_have_a_root():
     other = Finding("other", Severity.NORMAL, "", about="b", causes=("a",))
     (chain,) = chains([one, other])
     assert [(depth, finding.kind) for depth, finding in chain.walk()] == [(0, "other"), (1, "one")]
+
+
+@pytest.mark.parametrize(
+    ("limit", "kind"),
+    [
+        ("worst_ratio: 0.001", "logs_growing"),
+        ("active_instants: 2", "long_timeline"),
+        ("metadata_delta_commits: 1", "metadata_lag"),
+    ],
+)
+def test_a_figure_at_its_alerts_limit_is_critical(here, limit, kind):
+    t = build(here / "t", indexes=("files",))
+    t.insert(range(4))
+    t.upsert([0])
+    listed()
+    assert findings() == []
+    configure(f"{(here / 'laketender.yaml').read_text()}alerts: {{{limit}}}")
+    assert only(kind)["severity"] == "critical"
+
+
+def test_a_long_metadata_timeline_is_reported_for_a_table_with_no_commit(here):
+    t = build(here / "t", indexes=("files",))
+    t.insert([0])
+    for file in t.path.glob(".hoodie/timeline/*commit*"):
+        file.unlink()
+    configure(f'tables: {{"{NAME}": t}}\nalerts: {{active_instants: 1}}')
+    assert any(path.endswith("long_metadata_timeline") for one in findings() for path in paths(one))
+
+
+def test_a_failed_verification_is_a_problem(t):
+    record(Failed("The record index lacks 3 keys."), "verify")
+    failed = only("last_run_failed")
+    assert "lacks 3 keys" in failed["evidence"] and failed["severity"] == "warning"
+    mend(failed)
+
+
+def test_a_backlog_does_not_flood_the_terminal(here):
+    sketch = Sketch(here / "t", cow=True)
+    for number in range(8):
+        sketch.write(f"p/a{number}")
+        plan = sketch.plan_clustering(f"p/a{number}", f"p/b{number}")
+        age(*sketch.path.glob(f".hoodie/timeline/{plan}.*"), seconds=7200)
+    listed("timezone: UTC")
+    printed = run("doctor", NAME).out
+    assert (len(findings()), printed.count("Execute it.")) == (8, 5) and "3 more findings" in printed

@@ -1,8 +1,9 @@
 import pytest
 
+from laketender.config.alerts import AlertSettings
 from laketender.errors import UsageError
 from laketender.fleet.discovery import find_tables
-from laketender.fleet.ranking import need
+from laketender.fleet.ranking import limits_of, need
 from tests.support.tables import build
 
 
@@ -33,4 +34,10 @@ def test_tables_are_found_on_s3(tmp_path, bucket):
 
 
 def test_a_stuck_plan_outranks_a_mild_ratio():
-    assert need({"oldest_plan_age_seconds": 4 * 86_400}) > 1 > need({"worst_ratio": 2}) > need({"worst_ratio": None})
+    limits = limits_of(AlertSettings())
+    assert (
+        need({"oldest_plan_age_seconds": 4 * 86_400}, limits)
+        > 1
+        > need({"worst_ratio": 2}, limits)
+        > need({"worst_ratio": None}, limits)
+    )

@@ -1,4 +1,4 @@
-"""The `alerts` part of the configuration. Its limits hold for the webhook and for Prometheus's rules alike."""
+"""The `alerts` part of the configuration. Its limits hold for the webhook, Prometheus, `status` and the doctor."""
 
 import re
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """The whole examination. It takes no lock and writes nothing."""
 
 from laketender.config.model import TableConfig
-from laketender.doctor import instants, losses, services, surroundings, symptoms
+from laketender.doctor import instants, losses, runs, services, surroundings, symptoms
 from laketender.doctor.findings import Chain, Finding, Severity, chains, suspects_in
 from laketender.doctor.patient import Patient
 from laketender.errors import DamagedError, RefusedError, StorageError
@@ -19,6 +19,7 @@ _EXAMINATIONS = (
     losses.examine_twins,
     losses.examine_plans,
     services.examine_services,
+    runs.examine_last_verification,
     symptoms.examine_logs,
     symptoms.examine_cleaning,
     symptoms.examine_cleaners_scope,

@@ -1,6 +1,7 @@
 """Findings, and the chains of cause and effect that they form."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -72,9 +73,12 @@ def chains(findings: Sequence[Finding]) -> list[Chain]:
         if (found := next((one for one in suspects if index not in _ancestry(one, cause)), None)) is not None:
             cause[index] = found
 
+    children = defaultdict[int | None, list[int]](list)
+    for index in range(len(findings)):
+        children[cause.get(index)].append(index)
+
     def below(parent: int | None) -> Iterable[Chain]:
-        children = (index for index in range(len(findings)) if cause.get(index) == parent)
-        built = (Chain(findings[index], tuple(below(index))) for index in children)
+        built = (Chain(findings[index], tuple(below(index))) for index in children[parent])
         return sorted((one for one in built if one.severity > Severity.NORMAL), key=lambda one: -one.severity)
 
     return list(below(None))

@@ -68,7 +68,7 @@ def _pending(patient: Patient, instant: Instant) -> Finding:
 
 def _waiting_plan(patient: Patient, plan: Instant) -> Finding:
     age, service = patient.now - plan.began, OWNERS[plan.action]
-    groups = sum(one == plan for one in patient.view.planned.values())
+    groups = patient.groups_held[plan]
     holds = f" It holds {counted(groups, 'file group')}" if groups else ""
     harm = "; by default a write to one of them fails." if plan.action is Action.CLUSTERING else "." * bool(holds)
     evidence = f"{str(plan).capitalize()} was planned {span(max(age, 0))} ago, and no one has started it.{holds}{harm}"

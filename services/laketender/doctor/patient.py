@@ -1,6 +1,7 @@
 """What every examination looks at, gathered once."""
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 from laketender.config.model import TableConfig
 from laketender.config.services import Service
 from laketender.errors import UsageError
+from laketender.fleet.ranking import strain
 from laketender.fleet.standing import Standing
 from laketender.health.measure import measure
 from laketender.health.model import Health
 from laketender.outcome import Failed, Outcome, outcome_of
+from laketender.table.instant import Instant
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import TableView
@@ -35,6 +38,14 @@ class Patient:
     @cached_property
     def health(self) -> Health:
         return measure(self.table, self.view)
+
+    @cached_property
+    def groups_held(self) -> Counter[Instant]:
+        """By pending plan."""
+        return Counter(self.view.planned.values())
+
+    def is_at_limit(self, figure: str) -> bool:
+        return strain(self.health.figures(), self.standing.limits)[figure] >= 1
 
     def policy(self, service: Service) -> Any:
         return self.entry.service(service).policy

@@ -12,14 +12,15 @@ from laketender.settings import MB
 from laketender.state.records import RunRecord
 
 _LOST_CLAIM = re.compile(r"(\d{14,}) is no longer ours")
-_THROTTLED = re.compile(r"SlowDown|reduce your request rate|Too ?Many ?Requests|Throttl", re.IGNORECASE)
+# The store's own words, whole: a message also quotes paths and columns.
+_THROTTLED = re.compile(r"\b(SlowDown|reduce your request rate|Too ?Many ?Requests|Throttling(Exception)?)\b")
 
 
 def examine_last_runs(patient: Patient, service: Service, dry_run: Outcome | None) -> Iterator[Finding]:
     """A failure that the dry run repeats is left for that to report."""
     runs = patient.standing.latest_runs.get(patient.entry.name, ())
     for run in (one for one in runs if one.service.removesuffix("_plan") == service):
-        ended = f"The last run of {label(service)}, {span(max(patient.now - run.ended, 0))} ago,"
+        ended = _last(patient, service, run)
         if run.outcome == Failed.name and dry_run != Failed(run.message):
             yield _failure(patient, service, run, f"{ended} failed. {run.message}")
         elif run.outcome == Blocked.name and run.blocker in ("lock", "timezone"):
@@ -30,6 +31,19 @@ def examine_last_runs(patient: Patient, service: Service, dry_run: Outcome | Non
         if isinstance(peak, int) and peak > cap:
             evidence = f"{ended} used {size(peak)} of memory, over its `memory_mb` of {size(cap)}."
             yield Finding("over_memory", Severity.NOTE, evidence, f"Lower `{service}.threads`, or raise `memory_mb`.")
+
+
+def examine_last_verification(patient: Patient) -> Iterator[Finding]:
+    for run in patient.standing.latest_runs.get(patient.entry.name, ()):
+        if run.service == "verify" and run.outcome == Failed.name:
+            evidence = f"{_last(patient, run.service, run)} failed. {run.message}"
+            remedy = "Mend what it names, then launch `verify_job` again. To list the faults:"
+            causes = suspects_in(run.message)
+            yield Finding("last_run_failed", Severity.WARNING, evidence, remedy, ("verify",), causes=causes)
+
+
+def _last(patient: Patient, name: str, run: RunRecord) -> str:
+    return f"The last run of {label(name)}, {span(max(patient.now - run.ended, 0))} ago,"
 
 
 def _failure(patient: Patient, service: Service, run: RunRecord, evidence: str) -> Finding:

@@ -8,7 +8,6 @@ from laketender.cleaning.scope import not_due, partitions_to_list, retention_bou
 from laketender.config.services import Service
 from laketender.doctor.findings import Finding, Severity
 from laketender.doctor.patient import Patient
-from laketender.fleet.ranking import LIMITS
 from laketender.health.units import counted, ratio, size
 from laketender.outcome import Done, Outcome
 from laketender.settings import DEFAULT_RUN
@@ -31,7 +30,7 @@ def examine_logs(patient: Patient) -> Iterator[Finding]:
         f"{counted(health.delta_commits, 'delta commit')}. The worst log-to-base ratio is "
         f"{ratio(health.worst_ratio)}, in {health.worst_file_group}."
     )
-    severity = Severity.CRITICAL if health.worst_ratio >= LIMITS["worst_ratio"] else severity
+    severity = Severity.CRITICAL if patient.is_at_limit("worst_ratio") else severity
     causes = (Service.COMPACTION, health.oldest_plan or "")
     yield Finding("logs_growing", severity, evidence, "Compact them.", ("compact",), "logs", causes)
     boundary = retention_boundary(patient.timeline, patient.policy(Service.CLEANING), patient.now)
@@ -79,19 +78,21 @@ def examine_cleaners_scope(patient: Patient) -> Iterator[Finding]:
 
 def examine_timelines(patient: Patient) -> Iterator[Finding]:
     health, keep_max = patient.health, patient.policy(Service.ARCHIVAL).keep_max
-    commits = len(patient.timeline.commits)
-    if commits > 2 * keep_max:
-        evidence = f"The active timeline has {commits:,} commits, for a `keep_max` of {keep_max}. Every job lists them."
-        severity = Severity.CRITICAL if health.active_instants >= LIMITS["active_instants"] else Severity.WARNING
+    commits, at_limit = len(patient.timeline.commits), patient.is_at_limit("active_instants")
+    if at_limit or commits > 2 * keep_max:
+        evidence = (
+            f"The active timeline has {counted(health.active_instants, 'instant')}, {commits:,} of them commits, "
+            f"for a `keep_max` of {keep_max}. Every job lists them."
+        )
+        severity = Severity.CRITICAL if at_limit else Severity.WARNING
         causes: tuple[str, ...] = (Service.ARCHIVAL, "retention")
         yield Finding("long_timeline", severity, evidence, "Archive it.", ("archive",), "timeline", causes)
-    if (health.metadata_instants or 0) > OVERDUE * keep_max:
-        oldest = min((*patient.timeline.commits[:1], *patient.timeline.pending()[:1]), key=lambda one: one.time)
-        evidence = (
-            f"The metadata table's active timeline has {health.metadata_instants:,} instants. "
-            f"It cannot be archived past the data table's {oldest}."
-        )
-        causes = ("timeline", Service.ARCHIVAL, Service.METADATA_COMPACTION, oldest.time)
+    if patient.is_at_limit("metadata_instants") or (health.metadata_instants or 0) > OVERDUE * keep_max:
+        firsts = (*patient.timeline.commits[:1], *patient.timeline.pending()[:1])
+        oldest = min(firsts, key=lambda one: one.time, default=None)
+        evidence = f"The metadata table's active timeline has {health.metadata_instants:,} instants."
+        evidence += f" It cannot be archived past the data table's {oldest}." if oldest else ""
+        causes = ("timeline", Service.ARCHIVAL, Service.METADATA_COMPACTION, oldest.time if oldest else "")
         yield Finding("long_metadata_timeline", Severity.WARNING, evidence, "", ("compact-metadata",), causes=causes)
 
 
@@ -100,10 +101,11 @@ def examine_metadata_lag(patient: Patient) -> Iterator[Finding]:
     stated = table.options.get(_PENDING_LIMIT_KEY)
     limit = int(stated) if stated.isdecimal() else 1000
     at_risk = not table.layout.records_completion and lag >= limit / 2
-    if at_risk or lag >= OVERDUE * patient.policy(Service.METADATA_COMPACTION).delta_commits:
+    is_critical = at_risk or patient.is_at_limit("metadata_delta_commits")
+    if is_critical or lag >= OVERDUE * patient.policy(Service.METADATA_COMPACTION).delta_commits:
         evidence = f"The metadata table has gone {counted(lag, 'delta commit')} without a compaction."
         risk = f" Past {limit:,}, with any instant pending, the writer fails." if at_risk else ""
-        severity, causes = Severity.CRITICAL if at_risk else Severity.WARNING, (Service.METADATA_COMPACTION,)
+        severity, causes = Severity.CRITICAL if is_critical else Severity.WARNING, (Service.METADATA_COMPACTION,)
         yield Finding("metadata_lag", severity, evidence + risk, "Compact it.", ("compact-metadata",), causes=causes)
 
 

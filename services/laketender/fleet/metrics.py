@@ -7,7 +7,7 @@ from typing import Any
 from laketender.config.alerts import AlertSettings
 from laketender.config.model import Config
 from laketender.config.services import Service
-from laketender.fleet.ranking import DAY, need
+from laketender.fleet.ranking import DAY, Limits, limits_of, need
 from laketender.health.model import Health
 from laketender.outcome import Failed
 from laketender.state.records import Sample
@@ -40,7 +40,7 @@ def read_gauges(config: Config, state: StateStore, now: float) -> list[Gauge]:
     del limits["webhook",]
     return [
         *_measurements(config, state, samples),
-        *_figures(samples),
+        *_figures(samples, limits_of(config.alerts)),
         _backlog_growth(state, samples, now, config.alerts.backlog_days),
         *_services(config, state),
         Gauge("alert_limit", "The limits under `alerts` in laketender.yaml.", ("setting",), limits),
@@ -58,9 +58,9 @@ def _measurements(config: Config, state: StateStore, samples: Mapping[str, Sampl
     yield Gauge("measured_timestamp_seconds", "When its figures were taken; 0 if every try failed.", _TABLE, measured)
 
 
-def _figures(samples: Mapping[str, Sample]) -> Iterator[Gauge]:
+def _figures(samples: Mapping[str, Sample], limits: Limits) -> Iterator[Gauge]:
     rows = [((table,), sample.figures) for table, sample in samples.items()]
-    needs = {key: need(figures) for key, figures in rows}
+    needs = {key: need(figures, limits) for key, figures in rows}
     yield Gauge("need", "How near the table is to a limit; from 1 on, someone should look at it.", _TABLE, needs)
     for name, help in _FIGURES.items():
         values = {key: float(value) for key, figures in rows if (value := figures.get(name)) is not None}

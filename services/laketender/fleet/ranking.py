@@ -6,26 +6,32 @@ from laketender.config.alerts import AlertSettings
 from laketender.outcome import Figure
 
 DAY = 86_400
-_ALERTS = AlertSettings()
-LIMITS: Mapping[str, float] = {
-    "worst_ratio": _ALERTS.worst_ratio,
-    "oldest_plan_age_seconds": _ALERTS.plan_days * DAY,
-    "oldest_write_age_seconds": _ALERTS.write_hours * 3600,
-    "unreadable_plans": 1,
-    # On table version 6 the writer fails at 1,000.
-    "metadata_delta_commits": _ALERTS.metadata_delta_commits,
-    "active_instants": _ALERTS.active_instants,
-    "metadata_instants": 1000,
-    "lock_age_seconds": 3600,
-}
-"""The figures at which someone should look at a table. Where an alert watches one, it is that alert's default."""
+Limits = Mapping[str, float]
+"""The figures at which someone should look at a table."""
+_LEAST_LIMIT = 1e-9
+"""Stands for a limit of 0, which any amount passes."""
 
 
-def strain(figures: Mapping[str, Figure]) -> dict[str, float]:
+def limits_of(alerts: AlertSettings) -> Limits:
+    """Where an alert watches a figure, its limit is that alert's."""
+    return {
+        "worst_ratio": alerts.worst_ratio,
+        "oldest_plan_age_seconds": alerts.plan_days * DAY,
+        "oldest_write_age_seconds": alerts.write_hours * 3600,
+        "unreadable_plans": 1,
+        "metadata_delta_commits": alerts.metadata_delta_commits,
+        "active_instants": alerts.active_instants,
+        # The metadata table cannot be archived past the data table.
+        "metadata_instants": alerts.active_instants,
+        "lock_age_seconds": 3600,
+    }
+
+
+def strain(figures: Mapping[str, Figure], limits: Limits) -> dict[str, float]:
     """How near each figure is to its limit: 1 is at the limit."""
-    return {name: float(figures.get(name) or 0) / limit for name, limit in LIMITS.items()}
+    return {name: float(figures.get(name) or 0) / (limit or _LEAST_LIMIT) for name, limit in limits.items()}
 
 
-def need(figures: Mapping[str, Figure]) -> float:
+def need(figures: Mapping[str, Figure], limits: Limits) -> float:
     """Higher is more urgent; from 1 on, a figure has reached its limit."""
-    return max(strain(figures).values())
+    return max(strain(figures, limits).values())

@@ -1,12 +1,18 @@
-"""What the state store knows of a fleet's services."""
+"""What a table's figures are judged with: the fleet's limits, and what the state store knows of its services."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
+from laketender.config.alerts import AlertSettings
 from laketender.config.model import Config
 from laketender.errors import LaketenderError
+from laketender.fleet.ranking import Limits, limits_of
 from laketender.state.records import Pause, RunRecord
+
+if TYPE_CHECKING:
+    from laketender.state.store import StateStore
 
 
 @dataclass(frozen=True)
@@ -16,24 +22,28 @@ class Standing:
     """Each service's newest. Both are by table."""
     checkpoints: Mapping[str, str] = field(default_factory=dict)
     """By consumer, where one table was asked for."""
+    limits: Limits = field(default_factory=lambda: limits_of(AlertSettings()))
     problem: str | None = None
     """Why the store could not be read. Reports go on without it."""
 
 
 def read_standing(config: Config, table: str | None = None) -> Standing:
     if table == "" or not config.has_state:
-        return Standing()
+        return Standing(limits=limits_of(config.alerts))
     # SQLAlchemy is imported only when there is something to read.
     from laketender.state.store import StateStore
 
-    pauses, runs = defaultdict[str, list[Pause]](list), defaultdict[str, list[RunRecord]](list)
     try:
         with StateStore(config.state_url) as state:
-            for pause in state.pauses():
-                pauses[pause.table].append(pause)
-            for run in state.latest_runs(table):
-                runs[run.table].append(run)
-            checkpoints = state.checkpoints(table) if table else {}
+            return standing_in(state, config.alerts, table)
     except LaketenderError as error:
-        return Standing(problem=str(error))
-    return Standing(dict(pauses), dict(runs), checkpoints)
+        return Standing(limits=limits_of(config.alerts), problem=str(error))
+
+
+def standing_in(state: "StateStore", alerts: AlertSettings, table: str | None = None) -> Standing:
+    pauses, runs = defaultdict[str, list[Pause]](list), defaultdict[str, list[RunRecord]](list)
+    for pause in state.pauses():
+        pauses[pause.table].append(pause)
+    for run in state.latest_runs(table):
+        runs[run.table].append(run)
+    return Standing(dict(pauses), dict(runs), state.checkpoints(table) if table else {}, limits_of(alerts))

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from laketender.errors import LaketenderError
-from laketender.fleet.ranking import need
+from laketender.fleet.ranking import Limits, need
 from laketender.health.measure import measure
 from laketender.health.model import Health
 from laketender.outcome import Progress, no_progress
@@ -20,15 +20,14 @@ class Reading:
     health: Health | None
     error: str | None = None
 
-    @property
-    def need(self) -> float:
-        return need(self.health.figures()) if self.health else float("inf")
+    def need(self, limits: Limits) -> float:
+        return need(self.health.figures(), limits) if self.health else float("inf")
 
 
 def survey(
     tables: Mapping[str, Callable[[], Table]], progress: Progress = no_progress, sample_lookups: bool = False
 ) -> list[Reading]:
-    """`tables` opens each by name. The most needy come first, after those that cannot be read."""
+    """`tables` opens each by name."""
 
     def read(name: str) -> Reading:
         try:
@@ -41,4 +40,4 @@ def survey(
         for reading in pool.map(read, tables):
             readings.append(reading)
             progress(len(readings), len(tables))
-    return sorted(readings, key=lambda reading: (-reading.need, reading.table))
+    return readings

@@ -5,17 +5,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from laketender.config.model import TableConfig
 from laketender.config.services import Service
-from laketender.fleet.ranking import LIMITS, strain
+from laketender.fleet.ranking import strain
 from laketender.fleet.standing import Standing
 from laketender.fleet.survey import Reading
 from laketender.health.model import RECENT_WRITES, Health
 from laketender.health.units import counted, figure, label, moment, ratio, size, span
+from laketender.state.records import RunRecord
 
 LEGEND = (
     "Ratios are log bytes over base bytes. Plans are pending ones, with the oldest one's age. "
     "Meta lag is the metadata table's delta commits since its last compaction. "
     f"Upserted records and commit times are those of the last {RECENT_WRITES} writes."
 )
+_TROUBLE = ("failed", "blocked")
 
 
 def _span(seconds: float | None) -> str:
@@ -67,11 +69,11 @@ def census(readings: Sequence[Reading], standing: Standing) -> str:
 
 def concerns(table: str, health: Health, standing: Standing) -> list[str]:
     """What someone should look at."""
-    figures = health.figures()
-    over = (name for name, one in strain(figures).items() if one >= 1)
-    found = [f"{label(name)} is {figure(name, figures[name])} (limit {figure(name, LIMITS[name])})" for name in over]
+    figures, limits = health.figures(), standing.limits
+    over = (name for name, one in strain(figures, limits).items() if one >= 1)
+    found = [f"{label(name)} is {figure(name, figures[name])} (limit {figure(name, limits[name])})" for name in over]
     runs = standing.latest_runs.get(table, ())
-    found += [f"{label(run.service)} {run.outcome}" for run in runs if run.outcome in ("failed", "blocked")]
+    found += [f"{label(run.service)} {run.outcome}" for run in runs if run.outcome in _TROUBLE]
     pauses = standing.pauses.get(table, ())
     return found + [f"{label(one.service or 'all services')} paused until {moment(one.until)}" for one in pauses]
 
@@ -96,6 +98,7 @@ def health_lines(health: Health) -> Iterator[tuple[str, str]]:
 
 
 def service_lines(entry: TableConfig, standing: Standing) -> Iterator[tuple[str, str]]:
+    runs = {run.service: run for run in standing.latest_runs.get(entry.name, ())}
     for service in Service:
         config = entry.service(service)
         if service is Service.INGEST and not config.policy.source:
@@ -103,10 +106,15 @@ def service_lines(entry: TableConfig, standing: Standing) -> Iterator[tuple[str,
         state = "off" if not config.enabled else f'on, at "{config.schedule}"' if config.schedule else "on"
         for pause in (one for one in standing.pauses.get(entry.name, ()) if one.covers(entry.name, service)):
             state = f"paused until {moment(pause.until)} ({pause.reason})"
-        for run in (one for one in standing.latest_runs.get(entry.name, ()) if one.service == service):
-            state += f"; {label(run.outcome)} {span(max(time.time() - run.ended, 0))} ago"
-            state += f": {run.message}" if run.outcome in ("failed", "blocked") else ""
-        yield label(service).capitalize(), state
+        last = runs.pop(service, None)
+        yield label(service).capitalize(), f"{state}; {_ending(last)}" if last else state
+    # Planning, verifying, savepoints and an ingest by hand are recorded too.
+    yield from ((label(name).capitalize(), _ending(run)) for name, run in runs.items() if run.outcome in _TROUBLE)
+
+
+def _ending(run: RunRecord) -> str:
+    why = f": {run.message}" if run.outcome in _TROUBLE else ""
+    return f"{label(run.outcome)} {span(max(time.time() - run.ended, 0))} ago{why}"
 
 
 def _log_lines(health: Health) -> Iterator[tuple[str, str]]:

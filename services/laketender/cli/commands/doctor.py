@@ -2,6 +2,8 @@
 
 import shutil
 import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from laketender.cli.options import WriterTarget, given
@@ -14,6 +16,8 @@ from laketender.fleet.standing import read_standing
 from laketender.health.units import counted
 
 _WIDEST = 110
+ALIKE_SHOWN = 5
+"""A backlog has a finding for each of its plans."""
 
 
 def doctor(target: WriterTarget) -> None:
@@ -34,10 +38,24 @@ def doctor(target: WriterTarget) -> None:
         )
         return
     say(f"{target.name}: {counted(len(problems), 'problem') if problems else 'healthy'}.")
-    for chain in found:
+    for chain in (shown := list(_abridged(found))):
         _print_chain(target, chain)
+    if left_out := _size(found) - _size(shown):
+        say(f"\nAnd {counted(left_out, 'more finding')} like these, which --json lists.")
     if target.entry.settings.lock is None and any(needs_lock(chain.finding) for chain in found):
         say("\nTo run a command, add --lock with the writer's lock, or `--lock none` if no writer is running.")
+
+
+def _abridged(found: Sequence[Chain]) -> Iterator[Chain]:
+    seen = Counter[str]()
+    for chain in found:
+        seen[chain.finding.kind] += 1
+        if chain.effects or seen[chain.finding.kind] <= ALIKE_SHOWN:
+            yield Chain(chain.finding, tuple(_abridged(chain.effects)))
+
+
+def _size(found: Sequence[Chain]) -> int:
+    return sum(1 for chain in found for _ in chain.walk())
 
 
 def _print_chain(target: WriterTarget, chain: Chain) -> None:

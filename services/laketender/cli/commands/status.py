@@ -52,7 +52,7 @@ def status(
         fleet.require_tables()
         entries, standing = config.tables, _standing(config)
         readings = _survey(config, sample_lookups, 0 if standing.problem else max_age)
-        readings.sort(key=lambda one: (not note(one, standing), -one.need, one.table))
+        readings.sort(key=lambda one: (not note(one, standing), -one.need(standing.limits), one.table))
     else:
         entry = config.table(table)
         readings = [Reading(entry.name or table, measure(entry.open(), sample_lookups=sample_lookups))]
@@ -139,7 +139,7 @@ def _as_json(entry: TableConfig, reading: Reading, standing: Standing) -> dict[s
         "table": reading.table,
         "path": entry.path,
         "error": reading.error,
-        "need": reading.need if reading.health else None,
+        "need": reading.need(standing.limits) if reading.health else None,
         "figures": reading.health.figures() if reading.health else {},
         "pauses": [asdict(one) for one in standing.pauses.get(entry.name, ())],
         "latest_runs": [asdict(one) for one in standing.latest_runs.get(entry.name, ())],
