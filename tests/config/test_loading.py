@@ -246,3 +246,8 @@ def test_a_table_on_s3_is_the_same_under_any_spelling_of_the_scheme():
     assert load("tables:\n  orders: s3://lake/orders\n").table("s3a://lake/orders/").name == "orders"
     with pytest.raises(UsageError, match="same path as orders"):
         load("tables:\n  orders: s3://lake/orders\n  again: s3a://lake/orders\n")
+
+
+def test_both_of_postgresqls_schemes_name_the_state_store(here):
+    (here / "laketender.yaml").write_text("state: postgres://me@db/x")
+    assert find_config().state_url == "postgresql://me@db/x"

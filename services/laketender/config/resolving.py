@@ -78,7 +78,8 @@ def _parts(root: Node) -> dict[str, Node]:
 
 
 def _state_url(node: Node) -> str:
-    text = node.text()
+    # PostgreSQL takes either scheme, and SQLAlchemy only the longer.
+    text = re.sub(r"^postgres://", "postgresql://", node.text())
     if "://" in text and not re.match(r"sqlite:///[^/]", text):
         return text
     return sqlite_url(Path(normal_location(text.removeprefix("sqlite:///"), node.file.parent)))
