@@ -63,12 +63,14 @@ def _serve(exporter: Exporter, state: StateStore, host: str, port: int, refresh_
     path = exporter.config.path
 
     @lru_cache(maxsize=1)
-    def loaded(modified: int) -> Config:
+    def loaded(modified: int, size: int) -> Config:
         return find_config(path)
 
     def reload() -> None:
         with suppress(OSError):
-            exporter.config = loaded(os.stat(path or "").st_mtime_ns).afresh()
+            # A file that is emptied and then written can keep its time.
+            file = os.stat(path or "")
+            exporter.config = loaded(file.st_mtime_ns, file.st_size).afresh()
 
     with metrics_server(host, port, lambda: exposition(exporter.gauges())) as server, suppress(KeyboardInterrupt):
         _repeat(reload, refresh_seconds)
