@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from laketender.errors import LaketenderError
+from laketender.formats.parquet.errors import parquet_errors
 from laketender.metadata.record_index import has_record_index
 from laketender.query.lookup import lookup
 from laketender.table.meta_columns import RECORD_KEY
@@ -33,7 +34,7 @@ def lookup_seconds(table: Table, view: TableView) -> float | None:
 def _keys(table: Table, view: TableView) -> Iterator[str]:
     bases = [one.base for one in view.current_slices if one.base]
     for base in bases[:: max(len(bases) // SAMPLES, 1)][:SAMPLES]:
-        with table.storage.reading(base.path) as source:
+        with table.storage.reading(base.path) as source, parquet_errors(base.path):
             batch = next(pq.ParquetFile(source).iter_batches(1, columns=[RECORD_KEY], use_threads=False), None)
         yield from batch.column(0).to_pylist() if batch else ()
 
