@@ -72,7 +72,7 @@ def _compact(table: Table, policy: MetadataCompactionPolicy, run: Run) -> Done |
                 if number and scratch.bytes_to_merge(reader, plan.slices) <= policy.under_lock_bytes:
                     scratch.merge(reader, plan.slices)
                     stats = publish_compaction(reader, plan, scratch.merged, staging)
-                    written = {"bytes_written": sum(stat.size for stat in stats)}
+                    written = {"written_bytes": sum(stat.size for stat in stats)}
                     return Done(f"Compacted {_scope(plan)}.", plan.time, {**_figures(plan), **written})
             if number < ROUNDS:
                 scratch.merge(reader, plan.slices)

@@ -29,6 +29,6 @@ def compact_metadata(hudi: Hudi, policy: MetadataCompactionPolicy, run: Run) -> 
         "indexes": len({stat.partition for stat in stats}),
         "file_groups": len(stats),
         "delta_commits": plan.delta_commits,
-        "bytes_written": sum(stat.size for stat in stats),
+        "written_bytes": sum(stat.size for stat in stats),
     }
     return Done(f"Hudi compacted {len(stats)} file groups of the metadata table.", time, figures | hudi.figures)
