@@ -83,7 +83,7 @@ def _settings(by_name):
     rows = []
     for name, one in by_name.items():
         # One depends on the machine, and the other must always be stated.
-        default = "" if name in ("threads", "provider") or one.default in (None, ()) else _value(one.default)
+        default = "" if name in ("threads", "provider") or one.default in (None, (), "") else _value(one.default)
         choices = f" One of {', '.join(map(_value, one.choices))}." if one.choices else ""
         rows.append((f"`{name}`", default, one.help + choices, "<br>".join(f"`{key}`" for key in one.hoodie_keys)))
     width = 4 if any(row[3] for row in rows) else 3

@@ -72,7 +72,9 @@ class TableConfig:
         False, "Measure the table, and run no service unasked but those whose own section says `enabled: true`."
     )
     writer_plans_compaction: bool = setting(
-        False, "The writer schedules compaction, and Laketender only executes. Needed beside a live Hudi 0.14 to 1.0."
+        False,
+        "The writer schedules compaction, and Laketender only executes. Needed beside a live Hudi 0.14 to 1.0, "
+        "and beside any live writer on table version 6.",
     )
     engine: Engine = setting(Engine.NATIVE, "Who does the table's upkeep: Laketender itself, or Hudi on Spark.")
     spark: SparkSettings = field(default_factory=SparkSettings)
