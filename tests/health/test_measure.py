@@ -97,3 +97,12 @@ def test_the_figures_of_a_table_that_hudi_wrote(public_table):
 def test_percentiles_are_by_nearest_rank():
     assert [percentile(range(1, 21), percent) for percent in (50, 95, 99)] == [10, 19, 20]
     assert percentile([], 50) is None
+
+
+def test_a_footer_with_a_damaged_name_costs_only_the_lookup_time(tmp_path):
+    built = build(tmp_path / "t", indexes=("files", "record_index"), partitions=())
+    built.insert(range(2))
+    (base,) = built.path.glob("*.parquet")
+    base.write_bytes(base.read_bytes().replace(b"_hoodie_commit_seqno", b"_hoodie_commit_seqn\xff"))
+    health = measure(built.open(), sample_lookups=True)
+    assert (health.lookup_seconds, health.base_files) == (None, 1)
