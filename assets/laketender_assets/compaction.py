@@ -18,7 +18,7 @@ from laketender.compaction import fan_out
 from laketender.compaction.execution import CompactedGroup
 from laketender.compaction.report import combined
 from laketender.compaction.service import pending_plans
-from laketender.outcome import Done, NothingDue, Outcome
+from laketender.outcome import Done, NothingDue, Outcome, outcome_of
 from laketender.settings import MB
 from laketender.spark_engine.settings import Engine
 from laketender.table.files import GroupKey
@@ -106,7 +106,8 @@ def commit_plan(
         outcome = claimed
         if isinstance(claimed, Claimed):
             batches = [claimed.kept, *batches]
-            outcome = _finish(step, claimed.claim, [group for batch in batches for group in batch.groups])
+            results = [group for batch in batches for group in batch.groups]
+            outcome = outcome_of(lambda: _finish(step, claimed.claim, results))
         context.log.info(outcome.message)
         metadata = step.conclude(outcome, (batch.cost for batch in batches))
     yield dg.Output(None, "result", metadata)

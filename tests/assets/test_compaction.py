@@ -79,6 +79,24 @@ def test_nothing_is_committed_when_dagster_skips_a_batch(lake, monkeypatch):
     assert compactions(table) == [False]
 
 
+def test_a_commit_that_cannot_get_the_lock_is_blocked_and_its_files_are_kept(lake, monkeypatch):
+    table, _ = planned(lake)
+    lake.configure("orders", lock={"provider": "filesystem", "wait_seconds": 0})
+    real = fan_out.finish
+
+    def beside_a_holder(*arguments):
+        with lake.config.tables["orders"].open().lock.hold():
+            return real(*arguments)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(fan_out, "finish", beside_a_holder)
+        assert shown(lake.run("compaction"))["blocker"] == "lock"
+
+    result = lake.run("compaction")
+    assert (shown(result)["rows_out"], batch_steps(result)) == (8, [])
+    assert_rows_hold(table)
+
+
 def test_a_live_run_keeps_its_plan_and_a_step_that_outlives_its_run_loses_it(lake):
     table, instant = planned(lake)
     other = lake.instance.create_run_for_job(dg.GraphDefinition("other").to_job(), status=dg.DagsterRunStatus.STARTED)
