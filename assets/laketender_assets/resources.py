@@ -25,12 +25,14 @@ class Fleet:
     def config(self) -> Config:
         self._path = config_file(self._path)
         if self._path and self._path.is_file():
-            return _load(self._path, self._path.stat().st_mtime_ns).afresh()
+            # An editor empties the file and fills it again, and both may bear the same time.
+            found = self._path.stat()
+            return _load(self._path, found.st_mtime_ns, found.st_size).afresh()
         return find_config(self._path)
 
 
 @lru_cache(maxsize=1)
-def _load(path: Path, modified: int) -> Config:
+def _load(path: Path, modified: int, size: int) -> Config:
     return load_config(path)
 
 
