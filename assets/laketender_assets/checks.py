@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 import dagster as dg
 
+from laketender.errors import LaketenderError
 from laketender.health.measure import measure
-from laketender.outcome import Blocked, Done, Outcome
+from laketender.outcome import Blocked, Done, Failed, Figure, Outcome
 from laketender.state.store import StateStore
 from laketender_assets.diagnoses import diagnosis_of, verdict_on
 from laketender_assets.resources import FLEET
@@ -82,7 +83,11 @@ def hudi_table_asset() -> dg.AssetsDefinition:
 
     def hudi_table(context: dg.AssetExecutionContext) -> Iterator[dg.ObserveResult]:
         with step_of(context, VERIFY) as step:
-            figures = step.attempt(lambda: measure(step.table).figures())
+            try:
+                figures: dict[str, Figure] | Outcome = step.attempt(lambda: measure(step.table).figures())
+            except LaketenderError as error:
+                # The check that follows says what is wrong, and a failure here would skip it.
+                figures = Failed(str(error))
         yield dg.ObserveResult(metadata=known(figures) if isinstance(figures, dict) else metadata_of(figures))
 
     with _preview():
@@ -120,7 +125,7 @@ def doctor_check() -> dg.AssetChecksDefinition:
         if table not in config.tables:
             raise dg.Failure(f"{table}: No such table is listed in {config.path or 'laketender.yaml'}.")
         with StateStore(config.state_url) as store:
-            found = diagnosis_of(config.tables[table], store)
+            found = diagnosis_of(config.tables[table], store, config.alerts)
             # The sensor reports only changes, and its last report is no longer the one on show.
             store.save_probes(DOCTOR_KEY.name, {table: ""})
         return verdict_on(table, found, config.path)

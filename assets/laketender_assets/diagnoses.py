@@ -5,22 +5,21 @@ from pathlib import Path
 
 import dagster as dg
 
+from laketender.config.alerts import AlertSettings
 from laketender.config.model import TableConfig
 from laketender.doctor.diagnosis import diagnose
 from laketender.doctor.findings import Chain, Finding, Severity
 from laketender.doctor.wording import command_line, problems_among
 from laketender.errors import LaketenderError
-from laketender.fleet.standing import Standing
+from laketender.fleet.standing import standing_in
 from laketender.health.units import counted, label
 from laketender.state.store import StateStore
 
 CHAINS_SHOWN = 10
 
 
-def diagnosis_of(entry: TableConfig, store: StateStore) -> list[Chain]:
-    name = entry.name
-    pauses = [one for one in store.pauses() if one.table == name]
-    standing = Standing({name: pauses}, {name: store.latest_runs(name)}, store.checkpoints(name))
+def diagnosis_of(entry: TableConfig, store: StateStore, alerts: AlertSettings) -> list[Chain]:
+    standing = standing_in(store, alerts, entry.name)
     try:
         return diagnose(entry, standing)
     except LaketenderError as error:

@@ -13,6 +13,7 @@ from dataclasses import astuple, dataclass, fields
 
 import dagster as dg
 
+from laketender.config.alerts import AlertSettings
 from laketender.config.model import Config, TableConfig
 from laketender.doctor.findings import Chain, Severity
 from laketender.doctor.wording import problems_among
@@ -86,7 +87,7 @@ def _round(config: Config, store: StateStore, instance: dg.DagsterInstance) -> s
 
     def examine(table: str) -> tuple[Visit, list[Chain]]:
         # One that outlasts its tick must keep that tick's checksums, so that later changes are still noticed.
-        return visit(table, *_examine(config.tables[table], store))
+        return visit(table, *_examine(config.tables[table], store, config.alerts))
 
     results = probe_tables(SENSOR, order, order, examine, lambda table: config.tables[table].is_on_disk, TICK_SECONDS)
     marks, news = dict[str, str](), list[dg.AssetCheckEvaluation]()
@@ -123,8 +124,8 @@ def _troubles(store: StateStore) -> Mapping[str, str]:
     return {table: _checksum(sorted(signs)) for table, signs in found.items()}
 
 
-def _examine(entry: TableConfig, store: StateStore) -> tuple[str, list[Chain]]:
-    found = diagnosis_of(entry, store)
+def _examine(entry: TableConfig, store: StateStore, alerts: AlertSettings) -> tuple[str, list[Chain]]:
+    found = diagnosis_of(entry, store, alerts)
     if problems_among(found):
         return _UNWELL, found
     return _BUSY if entry.open().timeline().pending() else _IDLE, found

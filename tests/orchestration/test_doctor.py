@@ -24,7 +24,7 @@ def texts(check):
 def tick(lake, monkeypatch):
     """Lets the sensors look, and gives the tables that were examined and the checks that were reported."""
     examined, examine = [], doctor._examine
-    monkeypatch.setattr(doctor, "_examine", lambda entry, store: examined.append(entry.name) or examine(entry, store))
+    monkeypatch.setattr(doctor, "_examine", lambda entry, *more: examined.append(entry.name) or examine(entry, *more))
     monkeypatch.setattr(doctor, "TICK_SECONDS", 600)
 
     def tick():
@@ -86,3 +86,23 @@ def test_a_tick_takes_few_tables_and_those_in_trouble_first(lake, tick, monkeypa
     lake.store.back_off("c", "compaction")
 
     assert [tick()[0] for _ in range(4)] == [["c"], ["a"], ["b"], []]
+
+
+def test_by_hand_it_reports_a_table_that_is_gone_and_blames_no_service(lake):
+    lake.configure("gone", path=str(lake.folder / "gone"))
+
+    (check,) = lake.run("doctor", "gone").get_asset_check_evaluations()
+
+    assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.ERROR)
+    assert lake.store.runs() == []
+    assert not lake.run("verify", "gone").success
+    assert [(one.service, one.outcome) for one in lake.store.runs()] == [("verify", "failed")]
+
+
+def test_it_judges_by_the_limits_of_the_alerts(lake):
+    lake.document["alerts"] = {"worst_ratio": 0.001}
+    lake.table()
+
+    (check,) = lake.run("doctor").get_asset_check_evaluations()
+
+    assert (check.passed, check.severity) == (False, dg.AssetCheckSeverity.ERROR)
