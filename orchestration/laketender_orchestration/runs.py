@@ -16,7 +16,7 @@ from laketender_assets import history
 from laketender_assets.batches import tables_of_batch
 from laketender_assets.resources import option_of
 from laketender_assets.stages import Stage
-from laketender_orchestration.jobs import BATCH_JOB_OF, JOB_OF, JOBS
+from laketender_orchestration.jobs import JOB_OF, JOBS
 
 TABLE_TAG = "dagster/partition"
 LAUNCHED = [dg.DagsterRunStatus.STARTING, dg.DagsterRunStatus.STARTED, dg.DagsterRunStatus.CANCELING]
@@ -62,13 +62,14 @@ def settle_dead_runs(instance: dg.DagsterInstance, store: StateStore, stage: Sta
     """A run that was killed could not record its failure, so that is done for it. In a batch, the table that it had
     reached takes the blame, and the rest are asked for again. A dry run is no part of a table's history."""
     lately = datetime.now(UTC) - timedelta(days=1)
-    for job in filter(None, (JOB_OF[stage], BATCH_JOB_OF.get(stage))):
+    for job in (job for job in JOBS if job.stages[-1] is stage):
         cut_short = dg.RunsFilter(job_name=job.name, statuses=_CUT_SHORT, updated_after=lately)
         for run in instance.get_runs(cut_short, limit=_CUT_SHORT_READ):
             if option_of(run, "dry_run") is True:
                 continue
             records = store.runs_within(run.run_id)
-            left = [table for table in _tables(stage, run) if all(record.table != table for record in records)]
+            tended = {record.table for record in records if record.service == stage.name}
+            left = [table for table in _tables(stage, run) if table not in tended]
             if left and all(record.outcome != Failed.name for record in records):
                 failure = Failed(f"Dagster run {run.run_id} was killed or terminated, or could not start.")
                 history.record(store, left[0], stage, failure, time.time(), run.run_id)

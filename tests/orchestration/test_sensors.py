@@ -4,6 +4,7 @@ import dagster as dg
 import pytest
 
 from laketender.compaction.service import schedule
+from laketender.outcome import Done, Failed
 from laketender.settings import Run
 from laketender.storage.store import Storage
 from laketender.transaction.rollback import roll_back
@@ -124,6 +125,18 @@ def test_a_killed_run_is_recorded_once_and_backed_off(lake):
     lake.store.back_off("orders", "compaction_plan", first_seconds=0)
     assert lake.due(RATIO) == ["orders"]
     assert [(run.outcome, run.run_id) for run in lake.store.runs()] == [("failed", killed.run_id)]
+
+
+@pytest.mark.parametrize(("planning", "blamed"), [(Done("Planned."), ["failed"]), (Failed("No space."), [])])
+def test_a_scheduled_compaction_that_is_killed_is_recorded_too(lake, planning, blamed):
+    lake.table(compaction={"sensor": False})
+    tags = {"dagster/partition": "orders"}
+    run = lake.instance.add_run(dg.DagsterRun("plan_and_compact_job", status=dg.DagsterRunStatus.FAILURE, tags=tags))
+    lake.store.record_run("orders", "compaction_plan", planning, 0, run.run_id)
+
+    assert lake.due(LAG) == lake.due(LAG) == []
+
+    assert [one.outcome for one in lake.store.runs(service="compaction")] == blamed
 
 
 def test_a_blocker_fails_the_check_once_and_its_end_is_noticed(lake):
