@@ -107,10 +107,11 @@ def _call(
 
 def _end(launch: Launch) -> None:
     try:
-        children = psutil.Process().children(recursive=True)
-        for child in children:
+        children = psutil.Process().children()
+        for child in psutil.Process().children(recursive=True):
             with suppress(psutil.NoSuchProcess):
                 child.kill()
+        # Not for their orphans, which stay zombies in a container whose first process reaps none.
         psutil.wait_procs(children, STOP_SECONDS)
         launch.clear_up()
     finally:
