@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-ConfigFile = Annotated[Path | None, typer.Option(help="By default $LAKETENDER_CONFIG, else ./laketender.yaml.")]
+from laketender.cli.options import AsJson, ConfigPath
+
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The port of the Dagster UI.")]
 Host = Annotated[str, typer.Option(help="The address of the UI. It has no login: whoever reaches it can run services.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead.")]
 
 
 def up(
-    config: ConfigFile = None,
+    config_path: ConfigPath = None,
     port: Port = 3000,
     host: Host = "127.0.0.1",
     as_json: AsJson = False,
@@ -24,21 +24,21 @@ def up(
     from laketender_orchestration.deployment import Address
     from laketender_orchestration.serving import serve
 
-    serve(config, Address(host, port), as_json)
+    serve(config_path, Address(host, port), as_json)
 
 
 def worker(
     queues: Annotated[
         list[str] | None, typer.Argument(metavar="QUEUE...", help="An asset's name, or verify. By default all.")
     ] = None,
-    config: ConfigFile = None,
-    concurrency: Annotated[int, typer.Option(min=1, help="How many steps it executes at once.")] = 1,
+    config_path: ConfigPath = None,
+    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="How many steps it executes at once.")] = 1,
     as_json: AsJson = False,
 ) -> None:
     """Execute the steps that `up` sends to these queues of $LAKETENDER_BROKER, until Ctrl-C."""
     from laketender_orchestration.serving import serve_queues
 
-    serve_queues(config, queues or [], concurrency, as_json)
+    serve_queues(config_path, queues or [], concurrency, as_json)
 
 
 def demo(

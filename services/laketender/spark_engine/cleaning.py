@@ -11,13 +11,14 @@ from laketender.errors import CommitFailedError, UsageError
 from laketender.outcome import Done, Figure, NothingDue, Outcome
 from laketender.settings import Run
 from laketender.spark_engine.options import spelt_both_ways
-from laketender.spark_engine.ownership import require_free, require_heartbeats
+from laketender.spark_engine.ownership import require_heartbeats
 from laketender.spark_engine.session import Hudi, on_spark, refusal, without_effect
 from laketender.table.clean_records import clean_plan, cleaned_before
 from laketender.table.instant import Action
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import load_view
+from laketender.transaction.heartbeat import refuse_if_alive
 
 
 @on_spark
@@ -75,7 +76,7 @@ def _due(table: Table, timeline: Timeline, policy: CleanPolicy, run: Run) -> Out
 def _require_quiet(table: Table, timeline: Timeline, run: Run) -> None:
     require_heartbeats(table, timeline, run)
     for pending in timeline.pending(Action.CLEAN):
-        require_free(table, timeline, pending, run)
+        refuse_if_alive(table, pending, run, timeline)
 
 
 def _options(policy: CleanPolicy, run: Run) -> dict[str, str]:

@@ -9,10 +9,11 @@ from laketender.compaction.report import combined
 from laketender.errors import CommitFailedError
 from laketender.outcome import Blocked, Done, Figure, NothingDue, Outcome
 from laketender.settings import Run
-from laketender.spark_engine.ownership import owning, require_free
+from laketender.spark_engine.ownership import owning
 from laketender.spark_engine.session import Hudi, java_pattern, on_spark, without_effect
 from laketender.table.instant import Action, Instant
 from laketender.table.timeline import Timeline
+from laketender.transaction.heartbeat import refuse_if_alive
 
 _PLAN = "hoodie.clustering.plan.strategy."
 _PREFER_WRITER = "org.apache.hudi.client.transaction.PreferWriterConflictResolutionStrategy"
@@ -25,7 +26,7 @@ def cluster(hudi: Hudi, policy: ClusteringPolicy, run: Run) -> Outcome:
     check_index(table, [file_id for _, file_id in view.groups])
     pending = [one for one in view.timeline.pending(Action.CLUSTERING) if run.instant in (None, one.time)]
     for instant in pending:
-        require_free(table, view.timeline, instant, run)
+        refuse_if_alive(table, instant, run, view.timeline)
     if pending and run.dry_run:
         return Done(f"Would have Hudi finish {pending[0]}, or cancel it if a writer has overtaken it.", pending[0].time)
     if pending:

@@ -11,13 +11,14 @@ from laketender.errors import CommitFailedError, UsageError
 from laketender.outcome import Done, NothingDue, Outcome, outcome_of
 from laketender.settings import Run
 from laketender.spark_engine.options import has_orc
-from laketender.spark_engine.ownership import owning, require_free
+from laketender.spark_engine.ownership import owning
 from laketender.spark_engine.session import Hudi, java_pattern, on_spark, refusal, without_effect
 from laketender.table.files import FileSlice
 from laketender.table.instant import Action, Instant
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 from laketender.table.view import load_view
+from laketender.transaction.heartbeat import refuse_if_alive
 
 _STRATEGIES = "org.apache.hudi.table.action.compact.strategy."
 _COPY_ON_WRITE = NothingDue("A copy-on-write table has no logs to compact.")
@@ -115,7 +116,7 @@ def _execute_plan(hudi: Hudi, plan: Instant, run: Run) -> Done:
     table = hudi.table
     timeline = table.timeline()
     _refuse_orc(table)
-    require_free(table, timeline, plan, run)
+    refuse_if_alive(table, plan, run, timeline)
     refuse_beside_racing_write(timeline, plan)
     slices = _slices(timeline, plan)
     figures = {**input_figures(slices), "plans": 1}

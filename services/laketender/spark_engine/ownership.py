@@ -11,20 +11,15 @@ from laketender.table.instant import Instant
 from laketender.table.layout import HEARTBEAT_FOLDER
 from laketender.table.table import Table
 from laketender.table.timeline import WRITES, Timeline
-from laketender.transaction.heartbeat import liveness
+from laketender.transaction.heartbeat import refuse_if_alive
 from laketender.transaction.transaction import Transaction, claim
-
-
-def require_free(table: Table, timeline: Timeline, instant: Instant, run: Run) -> None:
-    if (found := liveness(table, instant, run, timeline)).alive:
-        raise BlockedError(found.about(instant), instant.time)
 
 
 def require_heartbeats(table: Table, timeline: Timeline, run: Run) -> None:
     """Before it cleans, Hudi rolls back every write that has no heartbeat, alive or not."""
     for write in timeline.pending(*WRITES):
         if table.storage.stat(f"{HEARTBEAT_FOLDER}/{write.time}") is None:
-            require_free(table, timeline, write, run)
+            refuse_if_alive(table, write, run, timeline)
 
 
 @contextmanager
