@@ -3,6 +3,9 @@
 Copy it into your DAGs folder, and set the Airflow variable `hudi_tables` to each table's URI and its writer's lock:
 
     {"s3://lake/orders": "storage"}
+
+Give each writer the options that `laketender writer-config` prints. On table versions 6 and 8, they have it plan the
+compactions, which this DAG then executes.
 """
 
 from collections.abc import Callable
@@ -11,8 +14,7 @@ from datetime import timedelta
 from airflow.sdk import Variable, dag, task, task_group
 from airflow.sdk.exceptions import AirflowSkipException
 
-# The order in which they unblock each other. Beside a live writer of table version 6 or 8, write "execute_compaction"
-# for "compact" and let the writer plan: a plan of ours can make its write fail.
+# The order in which they unblock each other.
 SERVICES = ("recover", "compact", "clean", "compact_metadata", "archive")
 
 
@@ -27,7 +29,11 @@ def run_service(name: str, entry: dict[str, str]) -> str:
     # Airflow parses this file often, and only a task needs the library.
     from laketender import api
 
-    table = api.Table.open(entry["uri"], api.TableSettings(lock=api.LockSettings(api.Provider(entry["lock"]))))
+    provider = api.Provider(entry["lock"])
+    table = api.Table.open(entry["uri"], api.TableSettings(lock=api.LockSettings(provider)))
+    # With no lock there is no writer, to fail or to plan.
+    if name == "compact" and provider is not api.Provider.NONE and api.writer_must_plan(table):
+        name = "execute_compaction"
     # With no policy given, a service keeps its default thresholds, and does nothing until they are reached.
     service: Callable[[api.Table], api.Outcome] = getattr(api, name)
     outcome = service(table)
