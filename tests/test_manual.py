@@ -16,6 +16,16 @@ def test_links_lead_to_files():
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
 
 
+def test_links_lead_to_headings():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    links = [(page, *one) for page in PAGES for one in re.findall(r"\]\((?!http)([^)#]*)#([^)]+)", page.read_text())]
+    assert len(links) > len(PAGES)
+    assert [(page.name, to) for page, file, to in links if to not in anchors(page.parent / (file or page.name))] == []
+
+
 def test_examples_import_only_public_names():
     modules = {
         name
