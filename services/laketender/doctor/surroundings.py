@@ -9,20 +9,21 @@ from laketender.doctor.findings import Finding, Severity
 from laketender.doctor.patient import Patient
 from laketender.errors import BlockedError, DamagedError, RefusedError, UsageError
 from laketender.health.units import span
-from laketender.spark_engine import settings as spark
+from laketender.metadata.definitions import Kind
+from laketender.spark_engine.settings import Engine
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.storage.locks.providers import lock_for
 from laketender.table.clock import ZONE_TOLERANCE_SECONDS, parse_time
 from laketender.transaction.served import check_served
 from laketender.writer.check import check_writer
-from laketender.writer.requirements import Engine, divide
+from laketender.writer.requirements import PARTITION_STATS_SWITCH, WriterEngine, divide
 
 SLICES_CHECKED = 100
 
 
 def examine_format(patient: Patient) -> Iterator[Finding]:
     """Reads the block headers and footers of the slices with the most logs."""
-    if patient.entry.engine is spark.Engine.SPARK:
+    if patient.entry.engine is Engine.SPARK:
         # What that engine cannot do shows in each service's dry run.
         return
     with_logs = (one for one in patient.view.current_slices if one.logs)
@@ -84,11 +85,19 @@ def examine_writer(patient: Patient) -> Iterator[Finding]:
         return
     is_flink = "connector" in settings.writer_properties or "compaction.async.enabled" in settings.writer_properties
     try:
-        division = divide(patient.entry, patient.table, Engine.FLINK if is_flink else Engine.SPARK)
+        division = divide(patient.entry, patient.table, WriterEngine.FLINK if is_flink else WriterEngine.SPARK)
     except (RefusedError, UsageError):
         return
     for change in division.to_change_here:
         yield Finding("unsafe_config", Severity.WARNING, change, "Then see the writer's side:", ("writer-config",))
+    must_drop_them = any(one.key == PARTITION_STATS_SWITCH for one in division.requirements)
+    if must_drop_them and Kind.PARTITION_STATS in patient.table.properties.indexes:
+        evidence = (
+            f"The table has partition statistics, which a Hudi {patient.table.dialect.release} writer narrows while a "
+            "compaction is pending. Queries that skip data then miss rows."
+        )
+        remedy = f"Correct `writer` if that is not its release. Otherwise {PARTITION_STATS_SWITCH}=false drops them:"
+        yield Finding("unsafe_writer", Severity.WARNING, evidence, remedy, ("writer-config",))
     for one in check_writer(division, settings.writer_properties):
         if one.unsafe and one.found is not None:
             remedy = "For all that the writer must set:"

@@ -27,7 +27,7 @@ def apply(table: Table, time: str, update: IndexUpdate) -> None:
     if update.definitions != reader.definitions or update.shards != shards_of(reader, update.shards):
         update = update.again()
     logs = list(update.logs)
-    if update.partition_ranges and update.changes_rows and _is_overtaken(reader, time):
+    if update.partition_ranges and update.widens_ranges and _is_overtaken(reader, time):
         # Logs apply in the order of their requested times, so under ours the later commit's ranges would erase these.
         # A range that is too wide is harmless, whatever becomes of our commit.
         later = reader.metadata.next_time(reader.timeline)

@@ -59,7 +59,8 @@ class IndexUpdate:
     columns: pa.Schema | None = None
     partition_ranges: PartitionRanges = field(default_factory=dict)
     """Of the new files alone: they meet the partitions' ranges under the lock."""
-    changes_rows: bool = False
+    widens_ranges: bool = False
+    """Whether a later commit's ranges can lack some of these values."""
 
 
 def shards_of(reader: IndexReader, indexes: Collection[str]) -> dict[str, Collection[str]]:
@@ -86,13 +87,12 @@ def prepare_commit(table: Table, time: str, commit: CommitMetadata, changes: Ind
     logs += shard_logs(reader, Kind.BLOOM_FILTERS, files.filters)
     if Kind.COLUMN_STATS in reader.indexes:
         logs += shard_logs(reader, Kind.COLUMN_STATS, range_cells(reader, columns, files.ranges))
-    if not (commit.compacted or commit.operation in COMPACTIONS):
+    if not (compacts := commit.compacted or commit.operation in COMPACTIONS):
         logs += _key_logs(reader, time, changes or _changes_in_base_files(reader, commit, stats))
     ranges = files.by_partition() if Kind.PARTITION_STATS in reader.indexes else {}
     shards = shards_of(reader, {log.index for log in logs})
-    return IndexUpdate(
-        again, reader.definitions, shards, logs, columns, ranges, commit.operation not in SERVICE_OPERATIONS
-    )
+    widens = commit.operation not in SERVICE_OPERATIONS or (compacts and table.dialect.narrows_partition_stats)
+    return IndexUpdate(again, reader.definitions, shards, logs, columns, ranges, widens)
 
 
 def prepare_clean(table: Table, deleted_paths: Collection[str]) -> IndexUpdate:

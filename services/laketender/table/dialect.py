@@ -30,6 +30,8 @@ class Dialect:
     """Arrow types whose ordering values have another Java class in a delete than in a row, so that the delete wins."""
     partial_merges_fill_small_files: bool = False
     """A partial MERGE INTO may rewrite a small base file, and then blanks the columns that it does not set."""
+    narrows_partition_stats: bool = False
+    """A write leaves out of its partitions' statistics the files that a pending compaction is to merge."""
     undoes_indexes_by_completion: bool = False
     """It can undo a metadata commit that was requested before that table's last compaction, if it completed after."""
     restores_by_completion: bool = False
@@ -63,6 +65,7 @@ _1_0 = Dialect(
     plans_conflict_with_writes=True,
     has_local_timestamps=False,
     ranks_deletes_for_payloads=True,
+    narrows_partition_stats=True,
     forgets_unordered_deletes=False,
     ranks_deletes_beside_partials=False,
     unweighed_deletes=("string", "decimal"),

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import javaproperties
 
-from laketender.writer.requirements import Engine, Requirement
+from laketender.writer.requirements import Requirement, WriterEngine
 
 _COMMENT_WIDTH = 100
 
@@ -22,7 +22,7 @@ class Form(StrEnum):
 _COMMENT_MARKS = {Form.PROPERTIES: "#", Form.PYTHON: "    #", Form.SQL: "--"}
 
 
-def written(requirements: Sequence[Requirement], form: Form, engine: Engine, heading: str) -> str:
+def written(requirements: Sequence[Requirement], form: Form, engine: WriterEngine, heading: str) -> str:
     mark, lines = _COMMENT_MARKS[form], list[str]()
     for why, group in groupby(requirements, key=lambda one: one.why):
         lines += [*_comment(mark, why), *(_pair(one, form, engine) for one in group)]
@@ -37,12 +37,12 @@ def _comment(mark: str, text: str) -> list[str]:
     return [f"{mark} {line}" for line in textwrap.wrap(text, _COMMENT_WIDTH)]
 
 
-def _pair(one: Requirement, form: Form, engine: Engine) -> str:
+def _pair(one: Requirement, form: Form, engine: WriterEngine) -> str:
     match form:
         case Form.PROPERTIES:
             return str(javaproperties.join_key_value(one.key, one.value)).replace("\\:", ":")
         case Form.PYTHON:
             return f"    {json.dumps(one.key)}: {json.dumps(one.value, ensure_ascii=False)},"
         case Form.SQL:
-            escapes = {"'": "''"} if engine is Engine.FLINK else {"'": "\\'", "\\": "\\\\"}
+            escapes = {"'": "''"} if engine is WriterEngine.FLINK else {"'": "\\'", "\\": "\\\\"}
             return f"'{one.key}' = '{one.value.translate(str.maketrans(escapes))}',"

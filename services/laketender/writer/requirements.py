@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from laketender.compaction.scheduling import writer_must_plan
 from laketender.config.fields import settings_of
 from laketender.config.model import TableConfig
 from laketender.config.services import Service
 from laketender.errors import UsageError
 from laketender.storage.locks.protocol import LockSettings, Provider
 from laketender.storage.locks.providers import lock_for
-from laketender.table.dialect import plans_race_writes
 from laketender.table.table import Table
 
 SERVICES_SWITCH = "hoodie.table.services.enabled"
+PARTITION_STATS_SWITCH = "hoodie.metadata.index.partition.stats.enable"
 _LOCKS = "org.apache.hudi.client.transaction.lock."
 _IMPLICIT_PROVIDERS = {
     Provider.ZOOKEEPER: f"{_LOCKS}ZookeeperBasedImplicitBasePathLockProvider",
@@ -25,7 +26,7 @@ _LOCK_IDENTITY = {
 }
 
 
-class Engine(StrEnum):
+class WriterEngine(StrEnum):
     SPARK = "spark"
     FLINK = "flink"
 
@@ -55,7 +56,7 @@ class Division:
     """What is unsafe in our own configuration, whatever the writer sets."""
 
 
-def divide(entry: TableConfig, table: Table, engine: Engine = Engine.SPARK) -> Division:
+def divide(entry: TableConfig, table: Table, engine: WriterEngine = WriterEngine.SPARK) -> Division:
     lock = entry.settings.lock
     if lock is None or lock.provider is Provider.NONE:
         choices = "storage, zookeeper or dynamodb" if table.storage.is_s3 else "filesystem or zookeeper"
@@ -66,7 +67,14 @@ def divide(entry: TableConfig, table: Table, engine: Engine = Engine.SPARK) -> D
     found = [*_concurrency(table, Service.CLUSTERING in ours), *_lock(table, lock)]
     for service in ours:
         found += _SERVICES[service](entry, table, engine)
-    if engine is Engine.SPARK and table.properties.is_merge_on_read and table.dialect.partial_merges_fill_small_files:
+    if Service.COMPACTION in ours and _hides_planned_rows(table):
+        why = "Keep no partition statistics: while a compaction is pending, they would hide rows from queries."
+        found.append(Requirement(PARTITION_STATS_SWITCH, "false", why, str(engine is WriterEngine.SPARK).lower()))
+    if (
+        engine is WriterEngine.SPARK
+        and table.properties.is_merge_on_read
+        and table.dialect.partial_merges_fill_small_files
+    ):
         why = "Without this, a partial MERGE INTO after a compaction can blank the other columns of its rows."
         found.append(Requirement("hoodie.merge.small.file.group.candidates.limit", "0", why, "1"))
     return Division(tuple(found), ours, tuple(_to_change_here(entry, table, lock, ours)))
@@ -83,7 +91,7 @@ def applies(service: Service, table: Table) -> bool:
 
 def _to_change_here(entry: TableConfig, table: Table, lock: LockSettings, ours: tuple[Service, ...]) -> Iterator[str]:
     release = table.dialect.release
-    if Service.COMPACTION in ours and _writer_must_plan(table) and not entry.writer_plans_compaction:
+    if Service.COMPACTION in ours and writer_must_plan(table) and not entry.writer_plans_compaction:
         yield (
             f"Set `writer_plans_compaction: true` for this table: on table version {table.layout.version}, "
             f"a plan of ours can race a Hudi {release} write that is just starting, and make it fail."
@@ -94,8 +102,9 @@ def _to_change_here(entry: TableConfig, table: Table, lock: LockSettings, ours: 
         yield f"Choose another `lock`: Hudi {release} has neither the storage lock nor the implicit providers."
 
 
-def _writer_must_plan(table: Table) -> bool:
-    return plans_race_writes(table.dialect, table.layout)
+def _hides_planned_rows(table: Table) -> bool:
+    can_have_them = table.layout.index_version and table.properties.partition_fields
+    return bool(can_have_them) and table.dialect.narrows_partition_stats
 
 
 def _concurrency(table: Table, clusters: bool) -> Iterator[Requirement]:
@@ -131,17 +140,17 @@ def _off(key: str, why: str, default: str = "false", *other_keys: str, for_safet
     return Requirement(key, "false", why, default, other_keys, met_without_services=True, for_safety=for_safety)
 
 
-def _compaction(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+def _compaction(entry: TableConfig, table: Table, engine: WriterEngine) -> Iterator[Requirement]:
     why = "Execute no compaction: the writer would roll back the one that Laketender is running."
-    if engine is Engine.FLINK:
+    if engine is WriterEngine.FLINK:
         yield _off("compaction.async.enabled", why, "true")
     else:
         # Spark turns this on for merge-on-read batch writes unless it is set.
         yield _off("hoodie.compact.inline", why, "true")
         yield _off("hoodie.datasource.compaction.async.enable", why, "true")
-    plans = "compaction.schedule.enabled" if engine is Engine.FLINK else "hoodie.compact.schedule.inline"
-    default = str(engine is Engine.FLINK).lower()
-    if not (entry.writer_plans_compaction or _writer_must_plan(table)):
+    plans = "compaction.schedule.enabled" if engine is WriterEngine.FLINK else "hoodie.compact.schedule.inline"
+    default = str(engine is WriterEngine.FLINK).lower()
+    if not (entry.writer_plans_compaction or writer_must_plan(table)):
         yield _off(plans, "Plan no compaction: Laketender does, by its own triggers.", default, for_safety=False)
         return
     why = "Plan compaction between writes, where a plan cannot make a write fail. Laketender executes the plans."
@@ -150,45 +159,49 @@ def _compaction(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Re
     policy = entry.service(Service.COMPACTION).policy
     for field in ("trigger", "delta_commits", "delta_seconds"):
         setting, value = settings_of(Service.COMPACTION.policy_type)[field], str(getattr(policy, field)).upper()
-        key = f"compaction.{field.replace('trigger', 'trigger.strategy')}" if engine is Engine.FLINK else None
+        key = f"compaction.{field.replace('trigger', 'trigger.strategy')}" if engine is WriterEngine.FLINK else None
         if value != (usual := str(setting.default).upper()):
             yield Requirement(key or setting.hoodie_keys[0], value, why, usual, for_safety=False)
 
 
-def _cleaning(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+def _cleaning(entry: TableConfig, table: Table, engine: WriterEngine) -> Iterator[Requirement]:
     why = "Leave cleaning to Laketender: of two cleaners, the one that keeps less decides."
     yield _off("hoodie.clean.automatic", why, "true")
-    if engine is Engine.FLINK:
+    if engine is WriterEngine.FLINK:
         yield _off("clean.async.enabled", why, "true")
 
 
-def _clustering(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+def _clustering(entry: TableConfig, table: Table, engine: WriterEngine) -> Iterator[Requirement]:
     why = "Leave clustering to Laketender: the writer would roll back the one that is running."
-    if engine is Engine.FLINK:
+    if engine is WriterEngine.FLINK:
         yield from (_off(f"clustering.{step}.enabled", why) for step in ("async", "schedule"))
     else:
         yield _off("hoodie.clustering.inline", why, "false", "hoodie.datasource.clustering.inline.enable")
         yield _off("hoodie.clustering.async.enabled", why, "false", "hoodie.datasource.clustering.async.enable")
     why = "Write on beside a pending clustering, which then gives way. By default the write would fail."
-    if engine is Engine.SPARK:
+    if engine is WriterEngine.SPARK:
         allow = "org.apache.hudi.client.clustering.update.strategy.SparkAllowUpdateStrategy"
         yield Requirement("hoodie.clustering.updates.strategy", allow, why)
     prefer = "org.apache.hudi.client.transaction.PreferWriterConflictResolutionStrategy"
     yield Requirement("hoodie.write.lock.conflict.resolution.strategy", prefer, why)
 
 
-def _metadata_compaction(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+def _metadata_compaction(entry: TableConfig, table: Table, engine: WriterEngine) -> Iterator[Requirement]:
     why = "Leave the metadata table's compaction to Laketender; it has no switch, only this count."
-    key = "metadata.compaction.delta_commits" if engine is Engine.FLINK else "hoodie.metadata.compact.max.delta.commits"
+    key = (
+        "metadata.compaction.delta_commits"
+        if engine is WriterEngine.FLINK
+        else "hoodie.metadata.compact.max.delta.commits"
+    )
     yield Requirement(key, "1000000", why, "10", for_safety=False)
 
 
-def _archival(entry: TableConfig, table: Table, engine: Engine) -> Iterator[Requirement]:
+def _archival(entry: TableConfig, table: Table, engine: WriterEngine) -> Iterator[Requirement]:
     why = "Leave archival to Laketender, which waits for its own cleaner."
     yield _off("hoodie.archive.automatic", why, "true", for_safety=False)
 
 
-_SERVICES: Mapping[Service, Callable[[TableConfig, Table, Engine], Iterable[Requirement]]] = {
+_SERVICES: Mapping[Service, Callable[[TableConfig, Table, WriterEngine], Iterable[Requirement]]] = {
     Service.COMPACTION: _compaction,
     Service.CLEANING: _cleaning,
     Service.CLUSTERING: _clustering,

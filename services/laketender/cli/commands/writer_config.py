@@ -13,12 +13,14 @@ from laketender.config.properties import read_writer_properties
 from laketender.health.units import label
 from laketender.writer.check import Shortfall, check_writer
 from laketender.writer.forms import Form, written
-from laketender.writer.requirements import Division, Engine, divide
+from laketender.writer.requirements import Division, WriterEngine, divide
 
 
 def writer_config(
     target: WriterTarget,
-    engine: Annotated[Engine, typer.Option(help="What the writer runs on.", case_sensitive=False)] = Engine.SPARK,
+    engine: Annotated[
+        WriterEngine, typer.Option(help="What the writer runs on.", case_sensitive=False)
+    ] = WriterEngine.SPARK,
     form: Annotated[
         Form | None,
         typer.Option("--format", help="By default properties for Spark, and sql for Flink.", case_sensitive=False),
@@ -47,7 +49,7 @@ def writer_config(
     heading = (
         f"For the Hudi {table.dialect.release} {engine.capitalize()} writer of {target.name}. Laketender runs {ours}."
     )
-    say(written(printed, form or (Form.SQL if engine is Engine.FLINK else Form.PROPERTIES), engine, heading))
+    say(written(printed, form or (Form.SQL if engine is WriterEngine.FLINK else Form.PROPERTIES), engine, heading))
     for change in division.to_change_here:
         complain(f"Also, in laketender.yaml: {change}")
 
