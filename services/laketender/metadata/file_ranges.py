@@ -9,22 +9,19 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from laketender.errors import DamagedError
 from laketender.formats.arrays import field_values
 from laketender.formats.javatext import java_text
 from laketender.formats.log.blocks import Block, BlockKind, read_blocks
 from laketender.formats.log.content import read_records
+from laketender.formats.parquet.errors import parquet_errors
 from laketender.metadata.ranges import Range, order, range_of, union
 from laketender.storage.store import Storage
 
 
 @contextmanager
 def opened_base_file(storage: Storage, path: str) -> Iterator[pq.ParquetFile]:
-    try:
-        with storage.reading(path) as source:
-            yield pq.ParquetFile(source)
-    except pa.ArrowException as error:
-        raise DamagedError(f"{storage.absolute(path)} cannot be read as Parquet: {error}") from error
+    with storage.reading(path) as source, parquet_errors(storage.absolute(path)):
+        yield pq.ParquetFile(source)
 
 
 def footer_ranges(file: pq.ParquetFile, columns: pa.Schema) -> dict[str, Range]:
