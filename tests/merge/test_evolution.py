@@ -12,7 +12,7 @@ from laketender.merge.evolution import ALLOW_DROP, check_columns, evolved
 from laketender.outcome import Blocked, Done
 from laketender.query.snapshot import snapshot
 from laketender.settings import Run
-from tests.support.forged_logs import commit_log, data_block
+from tests.support.forged_logs import commit_log, data_block, delete_block
 from tests.support.tables import SCHEMA, build, plain, rows
 
 BY_HAND = Run(by_hand=True, threads=1)
@@ -106,7 +106,14 @@ def test_values_widen_at_any_depth(values, kind, expected):
 
 @pytest.mark.parametrize(
     ("values", "kind"),
-    [([1], pa.int32()), (["1"], pa.int64()), ([Decimal("1.55")], pa.decimal128(10, 1)), ([[1]], pa.int64())],
+    [
+        ([1], pa.int32()),
+        (["1"], pa.int64()),
+        ([Decimal("1.55")], pa.decimal128(10, 1)),
+        ([[1]], pa.int64()),
+        ([["a"]], pa.string()),
+        ([{"a": b"a"}], pa.binary()),
+    ],
 )
 def test_values_never_narrow(values, kind):
     with pytest.raises(RefusedError, match="column x"):
@@ -118,3 +125,22 @@ def test_a_dropped_nested_field_is_named():
     schema = from_arrow(pa.schema({"x": pa.list_(pa.struct({"a": pa.int32()}))}), "t")
     with pytest.raises(RefusedError, match=r"column x\.b is in a file"):
         check_columns(stored, schema, "a file", partial=False, may_drop=False)
+
+
+@pytest.mark.parametrize("deleted", [[], ["k003"]])
+def test_a_map_of_optional_structs_with_required_fields_is_compacted(tmp_path, deleted):
+    kind = pa.map_(pa.string(), pa.struct([pa.field("n", pa.int64(), nullable=False)]))
+
+    def with_maps(numbers, ts):
+        maps = pa.array([{"none": None, "some": {"n": ts}}] * len(numbers), kind)
+        return rows(numbers, ts, ()).append_column("maps", maps)
+
+    built = build(tmp_path / "t", partitions=())
+    built.write(with_maps([1, 2, 3], 1), "bulk-insert")
+    commit_log(built, data_block(with_maps([2, 4], 5)), *([delete_block(deleted)] if deleted else []))
+    assert isinstance(compact(built.table, run=BY_HAND), Done)
+    stored = plain(snapshot(built.table, ["id", "maps"], read_optimized=True).read_all())
+    expected = {"k001": 1, "k002": 5, "k003": 1, "k004": 5}
+    assert {row["id"]: dict(row["maps"]) for row in stored} == {
+        key: {"none": None, "some": {"n": n}} for key, n in expected.items() if key not in deleted
+    }

@@ -8,6 +8,9 @@ import pyarrow.compute as pc
 
 Values: TypeAlias = pa.Array | pa.ChunkedArray
 
+MAX_ARRAY_BYTES = 1536 << 20
+"""An Arrow array holds at most 2 GB of text, and what is gathered for one may overshoot by a batch."""
+
 
 def whole(column: Values) -> pa.Array:
     """A column in one piece, copied only if it is in several."""
@@ -32,6 +35,13 @@ def field_values(rows: pa.Table, path: str) -> Values | None:
 def flags(truths: Values) -> np.ndarray:
     """A null counts as false."""
     return np.asarray((truths.fill_null(False) if truths.null_count else truths).to_numpy(zero_copy_only=False), bool)
+
+
+def entry_lists(maps: pa.Array) -> pa.Array:
+    """Maps as lists of keys with their values. A cast fails once `take` has nulled the fields of a null struct."""
+    entries = maps.values
+    kind = pa.list_(entries.type)
+    return pa.Array.from_buffers(kind, len(maps), maps.buffers()[:2], offset=maps.offset, children=[entries])
 
 
 def dense_offsets(lists: pa.Array) -> pa.Array:

@@ -4,7 +4,7 @@ import pyarrow as pa
 from pyarrow import types
 
 from laketender.errors import RefusedError
-from laketender.formats.arrays import dense_offsets, whole
+from laketender.formats.arrays import dense_offsets, entry_lists, whole
 from laketender.formats.avro.arrow import arrow_type, to_arrow
 from laketender.formats.avro.defaults import default_array
 from laketender.formats.avro.schema import Field, Schema
@@ -84,13 +84,13 @@ def _evolved(values: pa.Array, schema: Schema) -> pa.Array:
         return _evolved(values.dictionary_decode(), schema)
     if isinstance(have, pa.BaseExtensionType):
         return _evolved(values.storage, schema)
-    if not types.is_nested(want):
+    if not (types.is_nested(want) or types.is_nested(have)):
         return values if have == want else _widened(values, want)
     mask = values.is_null() if values.null_count else None
     if types.is_struct(want) and types.is_struct(have):
         return pa.StructArray.from_arrays(_children(values, schema), fields=list(want), mask=mask)
     if types.is_map(want) and types.is_map(have):
-        entries = values.cast(pa.list_(pa.struct([have.key_field, have.item_field])))
+        entries = entry_lists(values)
         keys, items = entries.flatten().flatten()
         items = _evolved(items, schema.items)
         return pa.MapArray.from_arrays(dense_offsets(entries), keys.cast(pa.string()), items, want, mask=mask)

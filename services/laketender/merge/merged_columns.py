@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from laketender.formats.arrays import release_memory, whole
+from laketender.formats.arrays import entry_lists, release_memory, whole
 from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.schema import Field, Schema
 from laketender.formats.parquet.values import MisfitError
@@ -132,8 +132,7 @@ def _identical(old: pa.Array, new: pa.Array) -> bool:
         bits = pa.int64() if kind.bit_width == 64 else pa.int32()
         return bool(old.view(bits).equals(new.view(bits)))
     if pa.types.is_map(kind):
-        entries = pa.list_(pa.struct([kind.key_field, kind.item_field]))
-        return _identical(old.cast(entries), new.cast(entries))
+        return _identical(entry_lists(old), entry_lists(new))
     if pa.types.is_list(kind):
         return bool(pc.list_value_length(old).equals(pc.list_value_length(new))) and _identical(
             old.flatten(), new.flatten()

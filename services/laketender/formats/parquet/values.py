@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import LaketenderError
-from laketender.formats.arrays import dense_offsets
+from laketender.formats.arrays import dense_offsets, entry_lists
 
 _WIDTH = b"laketender.decimal_width"
 VARIABLE_WIDTH = 0
@@ -44,7 +44,7 @@ def stored(array: pa.Array, field: pa.Field, leaves: list[pa.Array], null_parent
         fields = [f.with_type(child.type) for f, child in zip(kind, children, strict=True)]
         return pa.StructArray.from_arrays(children, fields=fields, mask=mask)
     if pa.types.is_map(kind):
-        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+        array = entry_lists(array)
         keys, items = stored(array.flatten(), kind.field(0), leaves).flatten()
         kind = pa.map_(keys.type, kind.item_field.with_type(items.type))
         return pa.MapArray.from_arrays(dense_offsets(array), keys, items, kind, mask=mask)
