@@ -1,6 +1,7 @@
 from dataclasses import replace
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -9,6 +10,7 @@ from laketender.clustering import column_sort, rewriting
 from laketender.clustering.policy import ClusteringPolicy
 from laketender.clustering.service import cluster
 from laketender.ingest.service import bulk_insert, delete, upsert
+from laketender.merge import merged_columns
 from laketender.query.snapshot import snapshot
 from laketender.settings import Run
 from laketender.table.base_keys import KeySummary
@@ -64,3 +66,13 @@ def test_a_column_that_is_small_only_in_its_dictionary_is_sorted_by_rows(table, 
     bulk_insert(table, rows(range(200, 300)).set_column(10, "blob", pa.repeat(b"x" * 50_000, 100)))
     sorted_files(table, tmp_path, run=replace(BY_HAND, memory_mb=32, threads=1))
     assert len(list(tmp_path.glob("t/*.parquet"))) == 4
+
+
+def test_rows_beyond_the_tally_stop_the_commit_and_are_not_cut_off(table, monkeypatch):
+    before = snapshot(table).read_all()
+    size = sum(one.base_bytes for one in table.view().current_slices)
+    monkeypatch.setattr(column_sort, "STORED_ROW_GROUP_BYTES", size // 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(merged_columns, "marked", lambda rows, start, end: np.zeros(end - start, bool))
+        assert "do not add up" in cluster(table, POLICY, BY_HAND).message
+    assert snapshot(table).read_all() == before

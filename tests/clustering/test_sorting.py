@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from laketender.clustering import spill
 from laketender.clustering.sort_keys import check_columns
 from laketender.clustering.sort_order import SortOrder
 from laketender.clustering.sorting import is_sorted, sorted_rows
@@ -72,6 +73,20 @@ def test_a_spilled_sort_holds_no_more_than_its_budget_and_leaves_no_file(tmp_pat
     assert (np.diff(numbers) >= 0).all()
     assert max(held) - before < budget
     assert not list(tmp_path.iterdir())
+
+
+def test_no_column_is_joined_beyond_what_an_array_holds_however_much_memory_there_is(monkeypatch):
+    joined, taken = [], spill.taken
+
+    def measured(held, indices):
+        joined.append(sum(batch["text"].nbytes for batch in held))
+        return taken(held, indices)
+
+    monkeypatch.setattr(spill, "MAX_ARRAY_BYTES", 50_000)
+    monkeypatch.setattr(spill, "taken", measured)
+    table = pa.table({"n": np.arange(200)[::-1], "text": ["x" * 1000] * 200})
+    assert ordered(table, ("n",), IN_MEMORY, size=10)["n"].to_pylist() == list(range(200))
+    assert 0 < max(joined, default=0) < 50_000
 
 
 def test_nowhere_to_spill_is_said(tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ from laketender.clustering.planner import Group
 from laketender.clustering.sort_order import SortOrder
 from laketender.clustering.sorting import order_of
 from laketender.clustering.spill import scratch_folder
-from laketender.formats.arrays import whole
+from laketender.formats.arrays import MAX_ARRAY_BYTES, whole
 from laketender.formats.parquet.chunks import Chunk
 from laketender.formats.parquet.encoding import encode
 from laketender.formats.parquet.values import MisfitError
@@ -32,8 +32,6 @@ from laketender.table.meta_columns import FILE_NAME, RECORD_KEY
 
 STORED_ROW_GROUP_BYTES = 120 * MB
 """Hudi's default."""
-_MOST_COLUMN = 1536 * MB
-"""An Arrow array holds at most 2 GB of text."""
 _SORT_BYTES_PER_ROW = 32
 _HELD_PER_FOOTER_BYTE = 3
 
@@ -59,21 +57,23 @@ def sort_by_columns(
     if not tally.rows:
         return [], tally
     indices = _indices(columns, order)
-    keys, rows_per_file = columns.read(RECORD_KEY), math.ceil(tally.rows / group.output_files)
-    row_groups = [indices[start:end] for start, end in _spans(group, tally.rows, rows_per_file)]
-    with Outputs(to, rows_per_file) as outputs:
-        if len(row_groups) == 1:
+    # Cut by the rows that were read, not by the tally, which is there to be held against them.
+    keys, rows_per_file = columns.read(RECORD_KEY), math.ceil(len(indices) / group.output_files)
+    row_groups = [indices[start:end] for start, end in _spans(group, len(indices), rows_per_file)]
+    outputs = Outputs(to, rows_per_file)
+    if len(row_groups) == 1:
+        with outputs:
             outputs.write_columns(keys.take(indices), lambda name: columns.read(name).take(indices))
-        else:
-            with scratch_folder() as folder, open(folder / "chunks", "w+b") as file:
-                for members, chunks in zip(row_groups, _encoded(columns, row_groups, to, file), strict=True):
-                    outputs.write_columns(keys.take(members), chunks.__getitem__)
+    else:
+        with scratch_folder() as folder, open(folder / "chunks", "w+b") as file, outputs:
+            for members, chunks in zip(row_groups, _encoded(columns, row_groups, to, file), strict=True):
+                outputs.write_columns(keys.take(members), chunks.__getitem__)
     return outputs.stats, tally
 
 
 def _opened(group: Group, merger: Merger, to: Destination, memory_bytes: int) -> tuple[_Columns, Tally]:
     """A quarter of the memory is for all logs and footers. A column in work is held twice, and once encoded."""
-    most_bytes = min(memory_bytes // 4 // to.options.threads, _MOST_COLUMN)
+    most_bytes = min(memory_bytes // 4 // to.options.threads, MAX_ARRAY_BYTES)
     slices, tally, held = [], Tally(), 0
     for file_slice in group.slices:
         to.check()
@@ -101,9 +101,8 @@ def _widest_stored(slices: Sequence[MergedColumns]) -> int:
 
 
 def _indices(columns: _Columns, order: SortOrder) -> pa.Array:
-    names = list(dict.fromkeys(name.partition(".")[0] for name in order.columns))
-    shared = replace(columns, most_bytes=columns.most_bytes // len(names))
-    return order_of(pa.table({name: shared.read(name) for name in names}), order)
+    shared = replace(columns, most_bytes=columns.most_bytes // len(order.top_columns))
+    return order_of(pa.table({name: shared.read(name) for name in order.top_columns}), order)
 
 
 def _spans(group: Group, rows: int, rows_per_file: int) -> Iterator[tuple[int, int]]:

@@ -116,8 +116,7 @@ def _plan(table: Table, policy: ClusteringPolicy, run: Run) -> tuple[Plan | Noth
         # A sensor must not read data at every tick: it sorts the file once, and from then on the name tells.
         if not run.by_hand or order is None or order.interleaved or file_slice.logs:
             return False
-        columns = list(dict.fromkeys(name.partition(".")[0] for name in order.columns))
-        return is_sorted(merger.open(file_slice, columns).batches(), order)
+        return is_sorted(merger.open(file_slice, order.top_columns).batches(), order)
 
     return plan_clustering(view, policy, run, looks_sorted), view.timeline
 

@@ -16,6 +16,11 @@ class SortOrder:
     interleaved: bool
 
     @property
+    def top_columns(self) -> list[str]:
+        """What has to be read: a field of a struct comes with its column."""
+        return list(dict.fromkeys(name.partition(".")[0] for name in self.columns))
+
+    @property
     def parameters(self) -> dict[str, str]:
         """For a plan. Hudi reads the columns from it, and takes the curve from its own settings."""
         return {SORT_COLUMNS_KEY: ",".join(self.columns), ORDER_KEY: "ZORDER" if self.interleaved else "LINEAR"}

@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 from laketender.clustering.sort_keys import sort_keys, sort_values
 from laketender.clustering.sort_order import SortOrder
 from laketender.errors import StorageError
+from laketender.formats.arrays import MAX_ARRAY_BYTES
 from laketender.settings import MB
 
 SAMPLE_ROWS = 32_768
@@ -41,11 +42,12 @@ class _Spilled:
 
 
 def gathered(batches: Iterator[pa.Table], limit: int) -> list[pa.Table]:
-    """The next batches, up to the one that reaches `limit` bytes."""
-    held = []
+    """The next batches, up to the one that reaches `limit` bytes or fills a column to what one array can hold."""
+    held, sizes = [], np.zeros(1, np.int64)
     for batch in batches:
         held.append(batch)
-        if (limit := limit - batch.nbytes) <= 0:
+        sizes = sizes + [column.nbytes for column in batch.columns]
+        if sizes.sum() >= limit or sizes.max() >= MAX_ARRAY_BYTES:
             break
     return held
 
@@ -76,7 +78,8 @@ def sorted_on_disk(
         spilled = _spill(batches, order, scratch)
         _rank(scratch, spilled.sample, order, memory_bytes)
         # Rows of one range may be wider than most, so a bucket is planned at half of what would fit.
-        buckets = _deal(scratch, spilled.rows * (memory_bytes // 4) // spilled.size + 1)
+        bucket_bytes = min(memory_bytes // 2, MAX_ARRAY_BYTES) // 2
+        buckets = _deal(scratch, spilled.rows * bucket_bytes // spilled.size + 1)
         yield spilled.rows, _collect(scratch, buckets)
 
 
