@@ -1,12 +1,15 @@
 """What the merge hands to its callers: patches, inserts, batches and the tally, within the memory cap."""
 
+import base64
 import subprocess
 import sys
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from pyroaring import BitMap64
 
 from laketender.errors import DamagedError, UsageError
 from laketender.merge.changes import Changes
@@ -67,6 +70,23 @@ def test_a_writers_changes_follow_the_logs_and_reach_every_copy_of_a_key(tmp_pat
     assert pa.concat_tables(merged.batches())["value"].to_pylist() == [9, 9]
     commit_log(built, data_block(new))
     assert pa.concat_tables(opened(built).batches())["value"].to_pylist() == [9, 0, 0, 0]
+
+
+def test_one_block_without_positions_ends_their_use_for_every_key(tmp_path):
+    built = build(tmp_path / "t", partitions=())
+    first_commit = built.insert([1], ts=5, value=0)
+    (base,) = built.path.glob("*.parquet")
+    pq.write_table(pa.concat_tables([pq.ParquetFile(base).read()] * 2), base)
+    second_copy = base64.b64encode(BitMap64([1]).serialize()).decode()
+    commit_log(built, data_block(rows([1], 6, (), value=9), positions=second_copy, positions_base_instant=first_commit))
+
+    def copies(**options):
+        merged = pa.concat_tables(opened(built, **options).batches())
+        return merged.filter(pc.equal(merged["id"], "k001"))["value"].to_pylist()
+
+    assert copies() == [0, 9]
+    commit_log(built, data_block(rows([2], 6, (), value=9)))
+    assert copies() == copies(keys=pa.array(["k001"])) == copies(memory_bytes=1000) == [9, 0]
 
 
 def test_an_unknown_column_is_named(built):

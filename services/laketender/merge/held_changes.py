@@ -15,6 +15,8 @@ class HeldChanges:
     def __init__(self, budget: int, expected_bytes: int, wanted: KeyFilter | None) -> None:
         self.has_partials = False
         """A partial block changes the rules for every key of the slice, so this counts those left out too."""
+        self.has_positions = True
+        """So does one change that names no position: all keys are then matched without them."""
         self._budget, self._expected_bytes, self._wanted = budget, expected_bytes, wanted
         self._runs, self._weight = list[Changes](), 0
         self._spill: Spill | None = None
@@ -25,6 +27,7 @@ class HeldChanges:
 
     def add(self, run: Changes) -> None:
         self.has_partials |= run.shape is Shape.PARTIAL
+        self.has_positions &= run.positions is not None or not len(run)
         run = run.take(pa.array(np.flatnonzero(self._wanted(run.keys)))) if self._wanted else run
         if len(run):
             self._runs.append(replace(run, since_partial=self.has_partials))

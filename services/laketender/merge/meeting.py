@@ -35,6 +35,7 @@ class Setting:
     batch_bytes: int
     from_logs: bool
     has_partials: bool
+    has_positions: bool
 
 
 @dataclass(frozen=True)
@@ -146,7 +147,7 @@ def meet(setting: Setting, runs: Sequence[Changes], key_filter: KeyFilter | None
     slots, keys = np.asarray(encoded.indices), encoded.dictionary
     matches = _matches(setting, keys, key_filter)
     if setting.from_logs and np.bincount(matches.slots).max(initial=0) > 1:
-        if all(each.positions is not None for each in runs):
+        if setting.has_positions:
             positions = np.concatenate([np.asarray(each.positions) for each in runs])
             targets, firsts, slots = np.unique(positions, return_index=True, return_inverse=True)
             keys, named = all_keys.take(firsts), np.flatnonzero(np.isin(matches.rows, targets))

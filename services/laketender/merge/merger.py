@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from laketender.errors import UsageError
-from laketender.formats.arrays import Values, flags, whole
+from laketender.formats.arrays import MAX_ARRAY_BYTES, Values, flags, whole
 from laketender.formats.avro.arrow import to_arrow
 from laketender.formats.avro.schema import Schema, with_fields
 from laketender.formats.log.blocks import BlockKind
@@ -33,8 +33,6 @@ from laketender.table.files import FileSlice
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 
-_MOST_HELD = 1536 * MB
-"""An Arrow array holds at most 2 GB of text."""
 _MOST_BATCH = 32 * MB
 _SMALL_LOGS = 1 * MB
 _LOCAL_LOG_PIECE = 8 * MB
@@ -101,13 +99,15 @@ class Merger:
         names |= top_columns(tuple(self.ordering.names))
         tally, from_logs = Tally(log_files=len(file_slice.logs), log_blocks=len(blocks)), bool(blocks)
         wanted = None if keys is None else _among(keys)
-        held = HeldChanges(min(self.memory_bytes // 5, _MOST_HELD), file_slice.log_bytes, wanted)
+        held = HeldChanges(min(self.memory_bytes // 5, MAX_ARRAY_BYTES), file_slice.log_bytes, wanted)
         for run in self._logged(file_slice, blocks, names):
             tally += Tally(log_records=len(run))
             held.add(run)
         for run in changes:
             held.add(self._given(run, names))
-        setting = Setting(base, self.rules, self.ordering, self._batch_bytes, from_logs, held.has_partials)
+        setting = Setting(
+            base, self.rules, self.ordering, self._batch_bytes, from_logs, held.has_partials, held.has_positions
+        )
         if held.is_spilled:
             return MergedSlice(
                 schema, base, self._batch_bytes, tally, None, lambda: starmap(partial(meet, setting), held.parts())
