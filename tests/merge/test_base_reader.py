@@ -121,3 +121,12 @@ def test_pages_in_several_gzip_members_or_with_zlibs_framing_inflate_too(body):
 def test_a_page_must_inflate_to_the_size_that_it_states(size):
     with pytest.raises(DamagedError):
         page(gzip.compress(b"one and two"), size).inflated()
+
+
+def test_narrow_first_rows_do_not_let_a_batch_outgrow_its_bytes(tmp_path, rows):
+    rows = rows.select(["text"])[:GROUP_ROWS].sort_by("text")
+    rows = rows.take(np.arange(GROUP_ROWS)[::-1])
+    assert rows["text"][:256].null_count == 256
+    batches = list(reader(tmp_path, rows, encoded(rows)).batches(["text"], 10_000))
+    assert joined(batches) == rows.to_pylist()
+    assert max(batch.nbytes for _, batch in batches) < 30_000

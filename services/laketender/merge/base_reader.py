@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, project
+from laketender.formats.parquet.chunks import ChunkField, MetaField
 from laketender.formats.parquet.errors import parquet_errors
 from laketender.formats.parquet.footer import Footer, GroupField, read_footer
 from laketender.formats.parquet.inflating import Inflation
@@ -26,6 +27,8 @@ _INFLATED_BUFFER = 1 << 14
 _WORTH_INFLATING = 32 << 10
 """The mean size of a file's chunks from which libdeflate makes up for the work of getting it the pages."""
 _FIRST_BATCH_ROWS = 256
+_MOST_OVERSHOOT = 2
+"""How far the footer's size of a batch may exceed the sample's before the footer is believed."""
 _FEW_ROWS, _FEW_AMONG = 100, 1000
 """Up to so many rows, and one in so many, are read page by page."""
 
@@ -47,13 +50,15 @@ def open_parquet(
     )
 
 
-def read_group(file: pq.ParquetFile, group: int, names: Collection[str], most_bytes: int) -> Iterator[pa.Table]:
+def read_group(
+    file: pq.ParquetFile, group: int, names: Collection[str], most_bytes: int, most_rows: int | None = None
+) -> Iterator[pa.Table]:
     """Those of `names` that the file has. A sample sizes the batches: a footer does not say what rows decode to."""
     wanted, count = [name for name in file.schema_arrow.names if name in names], file.metadata.row_group(group).num_rows
     batches = file.iter_batches(_FIRST_BATCH_ROWS if wanted else count or 1, [group], wanted, use_threads=False)
     if not count or (sample := next(batches, None)) is None:
         return
-    size = max(1, min(count, most_bytes * len(sample) // max(1, sample.nbytes)))
+    size = max(1, min(count, most_rows or count, most_bytes * len(sample) // max(1, sample.nbytes)))
     if size > len(sample):
         file.reader.set_batch_size(size - len(sample))
         yield pa.Table.from_batches([sample, *islice(batches, 1)])
@@ -117,12 +122,22 @@ class BaseReader:
         self, group: int, schema: Schema, most_bytes: int, start: int, end: int
     ) -> Iterator[tuple[int, pa.Table]]:
         with self._file(group, schema.names) as file:
-            batches = read_group(file, group, schema.names, most_bytes)
+            batches = read_group(file, group, schema.names, most_bytes, self._most_rows(group, schema, most_bytes))
             while start < end:
                 if (batch := next(batches, None)) is None:
                     raise DamagedError(f"{self.origin} holds fewer rows than its footer says. Restore it from a copy.")
                 yield start, filled_out(evolved(batch, schema, self.origin), len(batch), schema)
                 start += len(batch)
+
+    def _most_rows(self, group: int, schema: Schema, most_bytes: int) -> int | None:
+        """The first rows may be far narrower than the rest, as where nulls were sorted to the front."""
+        sizes = self.metadata.row_group(group)
+        if sizes.total_byte_size <= _MOST_OVERSHOOT * most_bytes:
+            return None
+        chunks = self._footer.row_groups[group].structs(GroupField.CHUNKS)
+        leaves = (leaf for name in schema.names for leaf in self._leaves.get(name, ()))
+        stored = sum(chunks[leaf].struct(ChunkField.META).count(MetaField.RAW_SIZE) for leaf in leaves)
+        return int(_MOST_OVERSHOOT * most_bytes * sizes.num_rows // max(stored, 1) + 1)
 
     @contextmanager
     def _file(self, group: int, names: Collection[str]) -> Iterator[pq.ParquetFile]:
