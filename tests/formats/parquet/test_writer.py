@@ -12,7 +12,7 @@ import pytest
 from laketender.errors import DamagedError
 from laketender.formats.parquet import thrift
 from laketender.formats.parquet.chunks import Source
-from laketender.formats.parquet.encoding import Compression
+from laketender.formats.parquet.encoding import Compression, encode
 from laketender.formats.parquet.footer import read_footer
 from laketender.formats.parquet.shape import new_shape
 from laketender.formats.parquet.values import VARIABLE_WIDTH, MisfitError, with_decimal_width
@@ -164,6 +164,12 @@ def test_no_replacement_is_dropped_silently(changed):
     table = pa.table({"a": [1], "b": [2]})
     with pytest.raises(MisfitError):
         spliced(io.BytesIO(written(table)), table.schema, [(name, pa.array(values)) for name, values in changed])
+
+
+def test_more_rows_than_arrow_puts_in_a_row_group_do_not_fit():
+    column = pa.nulls((64 << 20) + 1)
+    with pytest.raises(MisfitError, match="too many"):
+        encode(column, pa.field("v", column.type), GZIP)
 
 
 def test_a_required_field_may_be_null_under_a_null_parent():

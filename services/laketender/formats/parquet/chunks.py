@@ -38,7 +38,7 @@ class Chunk:
 
     @property
     def start(self) -> int:
-        return _start(self.meta)
+        return first_page(self.meta)
 
     def moved(self, start: int) -> "Chunk":
         shift = start - self.start
@@ -51,10 +51,9 @@ class Chunk:
         return Chunk(meta.changed({MetaField.INDEX_PAGE: None}), self.data, self.column_index, index, self.bloom)
 
 
-def _start(meta: Struct) -> int:
-    # Some writers say 0 for no dictionary page.
-    data = meta.count(MetaField.DATA_PAGE)
-    return min(meta.count(MetaField.DICTIONARY_PAGE, 0) or data, data)
+def first_page(meta: Struct) -> int:
+    """Writers say 0 for a kind of page that the chunk lacks."""
+    return min(filter(None, (meta.count(MetaField.DICTIONARY_PAGE, 0), meta.count(MetaField.DATA_PAGE))), default=0)
 
 
 def codec_of(footer: Footer) -> str | None:
@@ -105,7 +104,7 @@ class Source:
         return [
             Chunk(
                 meta,
-                self._pages.pieces(_start(meta), meta.count(MetaField.STORED_SIZE)),
+                self._pages.pieces(first_page(meta), meta.count(MetaField.STORED_SIZE)),
                 column_index,
                 thrift.decode(offset_index)[0] if offset_index else None,
                 self._bloom(meta),

@@ -12,10 +12,12 @@ from laketender.formats.parquet.chunks import Chunk, MetaField
 from laketender.formats.parquet.footer import Footer, read_footer
 from laketender.formats.parquet.pages import PageSink
 from laketender.formats.parquet.thrift import BINARY, I64, STRUCT
-from laketender.formats.parquet.values import decimal_bytes, decimal_width, leaf_fields, stored
+from laketender.formats.parquet.values import MisfitError, decimal_bytes, decimal_width, leaf_fields, stored
 
 _NULL_COUNT, _MAX, _MIN = 3, 5, 6
 _SAMPLE = 8192
+_MOST_ROWS = 64 << 20
+"""Beyond these Arrow begins another row group, whatever size it is asked for."""
 _SETTINGS = {
     "version": "2.6",
     "data_page_version": "1.0",
@@ -41,7 +43,9 @@ def empty_footer(schema: pa.Schema) -> Footer:
 
 
 def encode(column: pa.Array | pa.ChunkedArray, field: pa.Field, compression: Compression) -> list[Chunk]:
-    """One chunk for each leaf of `field`. Raises `MisfitError` for a null where the field allows none."""
+    """One chunk for each leaf of `field`. Raises `MisfitError` for a null that it forbids, or too many rows."""
+    if len(column) > _MOST_ROWS:
+        raise MisfitError(f"{len(column)} rows are too many for one row group")
     found: list[pa.Array] = []
     arrays = [stored(array, field, found) for array in getattr(column, "chunks", [column])]
     fields = leaf_fields(field)

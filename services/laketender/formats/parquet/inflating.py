@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from laketender.errors import DamagedError
 from laketender.formats.limits import MAX_PAGE_BYTES
 from laketender.formats.parquet import thrift
-from laketender.formats.parquet.chunks import ChunkField, MetaField
+from laketender.formats.parquet.chunks import ChunkField, MetaField, first_page
 from laketender.formats.parquet.footer import MAGIC, FileField, Footer, GroupField, key_values_field
 from laketender.formats.parquet.thrift import I32, I64, STRUCT, Struct
 
@@ -113,8 +113,7 @@ def _header(read: ReadRange, start: int, end: int) -> tuple[Struct, int]:
 
 
 def chunk_span(meta: Struct, footer: Footer) -> Span:
-    data = meta.count(MetaField.DATA_PAGE)
-    start = min(meta.count(MetaField.DICTIONARY_PAGE, 0) or data, data or footer.start)
+    start = first_page(meta)
     if (end := start + meta.count(MetaField.STORED_SIZE)) > footer.start:
         raise DamagedError(f"its footer points to bytes up to {end}, outside the file")
     return start, end

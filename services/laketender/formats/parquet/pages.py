@@ -12,7 +12,7 @@ import pyarrow as pa
 from isal import igzip_lib
 
 from laketender.formats.parquet import thrift
-from laketender.formats.parquet.chunks import Chunk, ChunkField, MetaField
+from laketender.formats.parquet.chunks import Chunk, ChunkField, MetaField, first_page
 from laketender.formats.parquet.footer import MAGIC, FileField, GroupField
 from laketender.formats.parquet.inflating import GZIP, PageField
 from laketender.formats.parquet.thrift import I32, I64, Struct
@@ -117,7 +117,7 @@ class PageSink:
             return tail[entry.count(offset_field) - self._size :][: entry.count(offset_field + 1)]
 
         meta = entry.struct(ChunkField.META)
-        start, pages = Chunk(meta, ()).start, list[_Page]()
+        start, pages = first_page(meta), list[_Page]()
         moves: dict[int, dict[int, thrift.Field]] = {}
         at, size = start, 0
         while at < start + meta.count(MetaField.STORED_SIZE):
