@@ -162,4 +162,5 @@ def _zipped(kind: pa.DataType, leaves: Sequence[pa.Array]) -> pa.Array:
     children = [_zipped(field.type, list(islice(inner, len(leaf_fields(field))))) for field in fields]
     if any(len(child) != len(children[0]) for child in children):
         raise DamagedError("the parts of a nested column differ in length")
-    return pa.Array.from_buffers(kind, len(first), first.buffers()[: kind.num_buffers], children=children)
+    # Some releases of Arrow abort the process on a map whose entries have an unknown number of nulls.
+    return pa.Array.from_buffers(kind, len(first), first.buffers()[: kind.num_buffers], first.null_count, 0, children)
