@@ -42,6 +42,7 @@ HUGE = avro_long(2**62)
 NULLS = {"type": "array", "items": "null"}
 RECURSIVE = record_schema(["null", "r"])
 WIDE_NULL = ["null", {"type": "fixed", "name": "f", "size": limits.MAX_FIXED_BYTES}]
+ENDLESS_DICTIONARY = Path(__file__).with_name("findings") / "pages-a-dictionary-of-billions"
 
 
 def nested(levels, wrap=lambda inner: {"type": "array", "items": inner}, inner="int"):
@@ -162,6 +163,7 @@ CASES = {
     "thrift: too many values": lambda: thrift_list(limits.MAX_THRIFT_VALUES + 2),
     "thrift: deep": lambda: thrift.decode(b"\x1c" * 10**6),
     "thrift: a huge footer": lambda: sparse(b"PAR1", 1 << 31, struct.pack("<i", 1 << 30) + b"PAR1", read_footer),
+    "pages: a dictionary of billions": lambda: targets.pages(ENDLESS_DICTIONARY.read_bytes()),
     "bloom: endless rounds": lambda: targets.bloom(b"\0" + struct.pack(">iibi", -1, 2**31 - 1, 1, 8) + b"\0"),
     "bloom: more bits than bytes": lambda: targets.bloom(b"\0" + struct.pack(">iibi", -1, 1, 1, 2**31 - 1)),
     "properties: too long": lambda: targets.properties(bytes(limits.MAX_PROPERTIES_BYTES + 1)),

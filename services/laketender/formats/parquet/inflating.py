@@ -54,6 +54,9 @@ class Page:
         _, checksum = header.fields.get(PageField.CHECKSUM, (I32, None))
         if isinstance(checksum, int) and checksum % 2**32 != deflate.crc32(body):
             raise DamagedError("a page does not match its checksum")
+        # Arrow takes memory for all of a dictionary before it reads the first value.
+        if PageField.DICTIONARY in header and header.struct(PageField.DICTIONARY).count(1) > 8 * size:
+            raise DamagedError("a dictionary claims more values than it has bits")
         if PageField.DATA_V2 not in header:
             body = _inflate(body, size)
         elif (own := header.struct(PageField.DATA_V2)).fields.get(_V2Field.IS_COMPRESSED, (0, True))[1]:
