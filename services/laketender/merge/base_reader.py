@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from laketender.errors import USE_SPARK, DamagedError, RefusedError
 from laketender.formats.avro.schema import Schema, project
+from laketender.formats.parquet.calendars import shifted_column
 from laketender.formats.parquet.chunks import ChunkField, MetaField
 from laketender.formats.parquet.errors import parquet_errors
 from laketender.formats.parquet.footer import Footer, GroupField, read_footer
@@ -90,6 +91,13 @@ class BaseReader:
             # Less than a `ParquetFile` sets up, which counts in a plan of many small files.
             file = pq.ParquetReader()
             file.open(source, coerce_int96_timestamp_unit="us", arrow_extensions_enabled=True)
+            if column := shifted_column(file.metadata):
+                raise RefusedError(
+                    f"Spark wrote {origin} in its legacy calendar, and {column} may hold dates before 1582 or times "
+                    "before 1900, which a rewrite would shift. Have Spark overwrite that partition with "
+                    "`spark.sql.parquet.datetimeRebaseModeInWrite` and `int96RebaseModeInWrite` set to CORRECTED.",
+                    "Spark's legacy calendar",
+                )
             return cls(storage, base.path, origin, schema, file.metadata, file.schema_arrow, base.size)
 
     @cached_property

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from laketender.errors import DamagedError
 from laketender.formats.avro.schema import Schema
 from laketender.formats.bloom import Keys
+from laketender.formats.parquet.calendars import old_calendar_marks
 from laketender.formats.parquet.chunks import Source
 from laketender.formats.parquet.footer import Footer, GroupField
 from laketender.formats.parquet.values import MisfitError
@@ -54,10 +55,13 @@ def splice_base_file(
             raise MisfitError("the base file's columns are not stored as the table's schema says")
         if small_groups(source.footer) > MAX_SMALL_ROW_GROUPS:
             raise MisfitError("small row groups have piled up")
-        key_values, keys = source.footer.key_values, _keys(source.footer) if options.meta_fields else None
+        # New values are in today's calendar, and a file whose own values differ between the two is refused.
+        dropped = old_calendar_marks(source.footer.key_values)
+        keys = _keys(source.footer) if options.meta_fields else None
         if keys_left is not None:
-            key_values = {name: value for name, value in key_values.items() if name not in KEY_SUMMARY}
+            dropped.update(KEY_SUMMARY)
             keys = KeySummary.empty(options) if options.meta_fields else None
+        key_values = {name: value for name, value in source.footer.key_values.items() if name not in dropped}
         with storage.writing(path) as sink:
             writer = BaseFileWriter(sink, path, schema, options, shape, row_group_bytes)
             writer.continue_from(key_values, keys)
