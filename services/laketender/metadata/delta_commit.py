@@ -1,7 +1,6 @@
 """One delta commit of the metadata table: requested, inflight with every file group named, the logs, completed."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +16,7 @@ from laketender.metadata.folding import in_order
 from laketender.metadata.keys import shard_numbers
 from laketender.metadata.reader import IndexReader, shard_id
 from laketender.metadata.secondary_index import routing_keys
+from laketender.storage.parallel import mapped
 from laketender.storage.store import join
 from laketender.table.commit_metadata import NO_PREVIOUS_COMMIT, CommitMetadata, WriteStat, encode_commit
 from laketender.table.files import FileSlice, log_name, new_write_token
@@ -80,8 +80,7 @@ def write_delta_commit(reader: IndexReader, time: str, logs: Sequence[ShardLog])
     # Hudi leaves an index that it created empty unmarked, and its services pass over such a folder.
     for index in sorted({log.index for log in logs}):
         open_partition(storage, index, time)
-    with ThreadPoolExecutor(storage.requests_at_once) as pool:
-        list(pool.map(storage.create, (stat.path for stat in stats), contents))
+    mapped(lambda at: storage.create(stats[at].path, contents[at]), range(len(stats)), storage.requests_at_once)
     publish_completed(metadata, reader.timeline, time, Action.DELTA_COMMIT, encoded)
 
 

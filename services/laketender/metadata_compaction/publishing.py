@@ -4,13 +4,13 @@ A writer takes over any that it finds pending, and so does our next run.
 """
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 from laketender.formats.avro.schema import without
 from laketender.metadata.reader import IndexReader
 from laketender.metadata_compaction.merging import Merged
 from laketender.metadata_compaction.planner import Plan
 from laketender.metadata_compaction.staging import Staging
+from laketender.storage.parallel import mapped
 from laketender.storage.store import join
 from laketender.table.commit_metadata import CommitMetadata, WriteStat, encode_commit
 from laketender.table.compaction_plan import CompactionOperation, CompactionPlan, encode_compaction_plan
@@ -41,8 +41,7 @@ def publish_compaction(
         open_partition(metadata.storage, index, time)
     results = [merged[one.group] for one in plan.slices]
     stats = tuple(_stat(one, token, time) for one in results)
-    with ThreadPoolExecutor(metadata.storage.requests_at_once) as pool:
-        list(pool.map(staging.place, results, (stat.path for stat in stats)))
+    mapped(lambda at: staging.place(results[at], stats[at].path), range(len(stats)), metadata.storage.requests_at_once)
     commit = CommitMetadata("COMPACT", stats, {"schema": without(reader.schema, META_COLUMNS).text}, compacted=True)
     publish_completed(metadata, reader.timeline, time, Action.COMPACTION, encode_commit(commit, metadata.layout))
     metadata.storage.delete_folder(f"{MARKERS_FOLDER}/{time}")

@@ -3,12 +3,12 @@
 import shutil
 import uuid
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from laketender.errors import StorageError
 from laketender.metadata_compaction.merging import Merged
 from laketender.settings import MB
+from laketender.storage.parallel import mapped
 from laketender.storage.store import MissingFileError, Storage
 
 FOLDER = ".hoodie/.aux/laketender-staged"
@@ -34,8 +34,7 @@ class Staging:
     def stage(self, files: Iterable[Merged]) -> None:
         large = (one for one in files if one.size in STAGED_SIZES and one not in self._paths)
         paths = {one: f"{FOLDER}/{uuid.uuid4().hex}" for one in large}
-        with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
-            list(pool.map(self._write, paths, paths.values()))
+        mapped(lambda one: self._write(one, paths[one]), list(paths), FILES_AT_ONCE)
         self._paths |= paths
 
     def place(self, merged: Merged, path: str) -> None:

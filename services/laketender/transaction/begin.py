@@ -20,14 +20,14 @@ from laketender.transaction.transaction import Transaction, claim, refuse_during
 
 
 @contextmanager
-def begin_write(table: Table, action: Action, requested: bytes = b"") -> Iterator[Transaction]:
+def begin_write(table: Table, action: Action) -> Iterator[Transaction]:
     """A write that is left without a commit rolls itself back, if the store lets it."""
     with table.locked() as timeline:
         refuse_during_restore(timeline)
         transaction = Transaction(table, timeline, table.next_time(timeline), action)
         transaction.heartbeat.take()
         try:
-            publish(table, transaction.time, action, State.REQUESTED, requested)
+            publish(table, transaction.time, action, State.REQUESTED)
         except LaketenderError:
             transaction.heartbeat.give_up()
             raise
