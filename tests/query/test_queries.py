@@ -7,7 +7,7 @@ from laketender.cleaning.service import clean
 from laketender.clustering.policy import ClusteringPolicy
 from laketender.clustering.service import cluster
 from laketender.compaction.service import compact, execute, schedule
-from laketender.errors import UsageError
+from laketender.errors import RefusedError, UsageError
 from laketender.merge.merger import Merger
 from laketender.outcome import Done
 from laketender.query.cdc import changes
@@ -17,6 +17,8 @@ from laketender.query.lookup import lookup
 from laketender.query.snapshot import snapshot
 from laketender.settings import Run
 from laketender.state.store import StateStore
+from laketender.table.properties import INDEXES_KEY
+from laketender.table.table import METADATA_FOLDER
 from tests.support.tables import build, key, plain
 
 BY_HAND = Run(by_hand=True, threads=1)
@@ -192,3 +194,36 @@ def test_an_increment_of_partial_updates_has_whole_rows(tmp_path):
     assert incremental(built.table, first, columns=["value", "note"]).read_all().to_pylist() == [
         {"value": 2, "note": "kept"}
     ]
+
+
+def test_a_lone_text_is_one_key_and_a_number_is_none(tmp_path):
+    built = build(tmp_path / "t")
+    built.insert(range(2))
+    assert ids(lookup(built.table, key(1))) == [1]
+    with pytest.raises(UsageError, match="list of text"):
+        lookup(built.table, [1])
+
+
+@pytest.mark.parametrize(
+    ("properties", "error", "message"),
+    [
+        ({"hoodie.bootstrap.base.path": "/old"}, RefusedError, "bootstrap"),
+        ({"hoodie.timeline.path": "elsewhere"}, RefusedError, "elsewhere"),
+        ({"hoodie.table.version": "9"}, UsageError, "Open it again"),
+    ],
+)
+def test_a_table_whose_rows_would_be_missed_is_refused_even_if_it_was_open_before(tmp_path, properties, error, message):
+    built = build(tmp_path / "t", 8)
+    built.insert([1])
+    built.open().update_properties(properties)
+    for query, *given in [(snapshot,), (lookup, [key(1)]), (incremental, "earliest"), (changes, "earliest")]:
+        with pytest.raises(error, match=message):
+            query(built.table, *given)
+
+
+def test_a_table_that_stays_open_outlives_its_indexes(tmp_path):
+    built = build(tmp_path / "t", indexes=("files", "record_index"))
+    built.insert([1])
+    built.open().update_properties({INDEXES_KEY: ""})
+    built.table.storage.delete_folder(METADATA_FOLDER)
+    assert ids(lookup(built.table, [key(1)])) == [1]

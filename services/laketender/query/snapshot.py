@@ -6,6 +6,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from laketender.query.moment import NOW, Moment, check_not_cleaned, instant_time
+from laketender.query.opening import timeline_to_read
 from laketender.query.pruning import indexed_groups, pruned
 from laketender.query.scan import DEFAULT_MEMORY, Scan
 from laketender.table.table import Table
@@ -22,7 +23,7 @@ def snapshot(
     memory_bytes: int = DEFAULT_MEMORY,
 ) -> pa.RecordBatchReader:
     """`as_of` is an instant or a time. A `read_optimized` query reads base files alone: quick, but behind the logs."""
-    timeline, moment = table.timeline(), NOW
+    timeline, moment = timeline_to_read(table), NOW
     if as_of is not None:
         moment = Moment(until := instant_time(table, timeline, as_of))
         check_not_cleaned(timeline, until, f"The table as of {until}", "Choose a later time, or a savepoint's.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from laketender.errors import RefusedError, UsageError
 from laketender.query.moment import check_not_cleaned, instant_time
+from laketender.query.opening import timeline_to_read
 from laketender.table.commit_metadata import SERVICE_OPERATIONS
 from laketender.table.history import read_history, read_manifest
 from laketender.table.instant import Instant
@@ -32,7 +33,7 @@ class Span:
                 "The table stores no commit times in its rows, so nothing tells what changed. Use a snapshot query.",
                 "no meta fields",
             )
-        timeline = table.timeline()
+        timeline = timeline_to_read(table)
         start = "" if since.strip().lower() == EARLIEST else instant_time(table, timeline, since)
         end = _settled(timeline)
         if until is not None:

@@ -2,18 +2,24 @@
 
 from laketender.errors import USE_SPARK, RefusedError
 from laketender.metadata.served import check_indexes
+from laketender.table.properties import TableProperties
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 
 
 def check_served(table: Table, timeline: Timeline | None = None) -> None:
-    check_timeline_folder(table)
-    if feature := _unserved_feature(table, timeline or table.timeline()):
-        raise RefusedError(
-            f"The table uses {feature}, which Laketender does not serve natively. Nothing was written. {USE_SPARK}",
-            feature,
-        )
+    check_readable(table)
+    timeline = timeline or table.timeline()
+    if timeline.commits and "latest_schema" in timeline.commit_metadata(timeline.commits[-1]).extra:
+        raise _refused("schema-on-read")
     check_indexes(table)
+
+
+def check_readable(table: Table) -> None:
+    """The part that holds for queries too, which would find no rows in such a table, or only their meta columns."""
+    check_timeline_folder(table)
+    if feature := _unserved_files(table.properties):
+        raise _refused(feature)
 
 
 def check_timeline_folder(table: Table) -> None:
@@ -22,13 +28,12 @@ def check_timeline_folder(table: Table) -> None:
     if table.layout.records_completion and path != "timeline":
         raise RefusedError(
             f"The table keeps its timeline in the folder {path}, where Laketender does not look. Nothing was written. "
-            "Keep running this table's services in Hudi.",
+            "Use Hudi for this table and its services.",
             f"a timeline in the folder {path}",
         )
 
 
-def _unserved_feature(table: Table, timeline: Timeline) -> str | None:
-    properties = table.properties
+def _unserved_files(properties: TableProperties) -> str | None:
     if (base_format := properties.get("hoodie.table.base.file.format", "PARQUET").upper()) != "PARQUET":
         return f"{base_format} base files"
     if properties.flag("hoodie.table.multiple.base.file.formats.enable"):
@@ -37,6 +42,10 @@ def _unserved_feature(table: Table, timeline: Timeline) -> str | None:
         return "bootstrap base files"
     if (table_format := properties.get("hoodie.table.format", "native")).lower() != "native":
         return f"the table format {table_format}"
-    if timeline.commits and "latest_schema" in timeline.commit_metadata(timeline.commits[-1]).extra:
-        return "schema-on-read"
     return None
+
+
+def _refused(feature: str) -> RefusedError:
+    return RefusedError(
+        f"The table uses {feature}, which Laketender does not serve natively. Nothing was written. {USE_SPARK}", feature
+    )

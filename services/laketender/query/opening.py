@@ -1,0 +1,16 @@
+"""How every query begins."""
+
+from laketender.errors import UsageError
+from laketender.table.properties import read_properties
+from laketender.table.table import Table
+from laketender.table.timeline import Timeline
+from laketender.transaction.served import check_readable
+
+
+def timeline_to_read(table: Table) -> Timeline:
+    """A table may stay open for months, while Hudi's writer upgrades it or a restore drops its indexes."""
+    table.properties = read_properties(table.storage)
+    if (version := table.properties.version) != table.layout.version:
+        raise UsageError(f"A writer has changed the table to version {version} since it was opened. Open it again.")
+    check_readable(table)
+    return table.timeline()
