@@ -1,6 +1,7 @@
 """Files as people save them give the clean file's rows, or a message that names the cause."""
 
 import gzip
+import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -50,6 +51,8 @@ SAME = {
     "named.csv": with_days("31 Jan 2024", '"February 1, 2024"'),
     "titled.csv": "sep=,\nOrders, January,,,\n\n" + CLEAN.replace("\n", ",,\n,,,,\n"),
     "padded.csv": CLEAN.replace(",", ", "),
+    "indented.json": "\n".join(json.dumps(row, indent=2, default=str) for row in ROWS),
+    "array.json": json.dumps(ROWS, indent=2, default=str),
     "lines.jsonl": '{"id": "007", "name": "Jos\\u00e9 Müller", "price": 1234.5, "day": "2024-01-31", '
     '"paid": true}\r\n\r\n'
     '{"id": "8", "name": "NA", "price": 0.25, "day": "2024-02-01", "paid": false}',
@@ -104,3 +107,43 @@ def test_a_value_that_its_column_would_cut_short_is_rejected(tmp_path):
         {"id": "e", "n": None, "cost": None, "at": datetime(2024, 1, 31, 13, 5, tzinfo=UTC)},
     ]
     assert [reject.line for reject in rejects] == [7, 3, 4, 5]
+
+
+@pytest.mark.parametrize("form", ["%s\n%s\n%s", "[%s,\n%s, %s]"], ids=["lines", "array"])
+def test_json_numbers_keep_their_digits(tmp_path, form):
+    schema = pa.schema({"id": pa.string(), "n": pa.int64(), "cost": pa.decimal128(38, 18)})
+    text = form % (
+        '{"id": 12345678901234567890123, "n": 2.0, "cost": 0.1}',
+        '{"id": 7, "n": 9007199254740993, "cost": 1234567.123456789012345678}',
+        '{"id": 8, "n": 1, "cost": 1e-19}',
+    )
+    rows, rejects = screened(tmp_path / "a.json", text, schema)
+    assert rows == [
+        {"id": "12345678901234567890123", "n": 2, "cost": Decimal("0.1")},
+        {"id": "7", "n": 9007199254740993, "cost": Decimal("1234567.123456789012345678")},
+    ]
+    assert [reject.line for reject in rejects] == [3]
+    assert screened(tmp_path / "a.json", text, None)[0][0]["id"] == "12345678901234567890123"
+    rows, _ = screened(tmp_path / "a.json", '{"id": "a", "cost": 1.234}', schema, decimal_mark=DecimalMark.COMMA)
+    assert rows[0]["cost"] == Decimal("1.234")
+
+
+def test_a_nested_value_that_would_lose_a_part_is_rejected(tmp_path):
+    schema = pa.schema({"id": pa.string(), "parts": pa.list_(pa.struct({"n": pa.int64()}))})
+    text = 'id|parts\na|[{"n": 1}]\nb|[{"n": 1.5}]\nc|[{"n": 1, "more": 2}]\n'
+    rows, rejects = screened(tmp_path / "a.csv", text, schema)
+    assert (rows, [reject.line for reject in rejects]) == ([{"id": "a", "parts": [{"n": 1}]}], [3, 4])
+
+
+def test_a_json_number_keeps_its_digits_among_text(tmp_path):
+    schema = pa.schema({"id": pa.string(), "cost": pa.decimal128(38, 18)})
+    text = '{"id": "a", "cost": 1234567.123456789012345678}\n{"id": "b", "cost": "n/a"}'
+    rows, _ = screened(tmp_path / "a.jsonl", text, schema)
+    assert [row["cost"] for row in rows] == [Decimal("1234567.123456789012345678"), None]
+
+
+@pytest.mark.parametrize("schema", [SCHEMA, None], ids=["existing table", "new table"])
+def test_bookkeepers_negatives_are_numbers(tmp_path, schema):
+    rows, rejects = screened(tmp_path / "a.csv", 'id,price\na,"(1,234.50)"\nb,0.25-\nc,3\nd,-\n', schema)
+    assert ([row["price"] for row in rows], rejects) == ([-1234.5, -0.25, 3, None], [])
+    assert screened(tmp_path / "a.csv", "id,remark\na,(1)\nb,2-\n", schema)[0][0]["remark"] == "(1)"

@@ -262,3 +262,10 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
     exec(manual.partition("```python")[2].partition("```")[0], names := {})
     assert capsys.readouterr().out == "Wrote 1 row (deletes: 1).\n"
     assert plain(read(names["table"])) == [{"id": "007", "ts": 2, "status": "paid", "day": "mon"}]
+
+
+def test_a_struct_gets_no_field_that_differs_from_another_only_by_case(tmp_path):
+    t = build(tmp_path)
+    t.upsert([0], address={"city": "Oslo"})
+    with pytest.raises(UsageError, match=r"address\.City differs from another field only by case"):
+        t.upsert([1], address={"City": "Rome"})

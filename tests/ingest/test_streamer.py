@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 import sqlite3
@@ -204,3 +205,47 @@ def test_a_query_goes_on_from_its_cursor_and_catches_a_row_that_ties_with_it(t, 
     assert ids(t.table) == [key(n) for n in range(6)]
     assert set(read(t.table)["note"].to_pylist()) == {":50%"}
     assert "no such table: gone" in ingest(t.table, replace(policy, query="select * from gone")).message
+
+
+@pytest.mark.parametrize("cow", [False, True])
+def test_the_json_records_of_a_merge_change_each_key_in_their_order(tmp_path, inbox, policy, cow):
+    t = build(tmp_path / "table", cow=cow, partitions=())
+    t.insert(range(3))
+    records = [
+        {"ID": "k000", "ts": 2, "value": 1},
+        {"ID": "k000", "ts": 3, "note": "between"},
+        {"ID": "k000", "ts": 4, "value": 3},
+        {"ID": "k001", "ts": 2, "value": 1, "note": "first"},
+        {"ID": "k001", "ts": 2, "value": 2},
+        {"ID": "k002", "ts": 2, "note": "alone"},
+    ]
+    (inbox / "a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert ingest(t.table, replace(policy, operation=Operation.MERGE)).figures["commits"] == 5
+    changed = [(row["value"], row["note"]) for row in plain(read(t.table))]
+    assert changed == [(3, "between"), (2, "first"), (1002, "alone")]
+
+
+@pytest.mark.parametrize("name", ["b.csv.gz", "b.parquet"])
+def test_damage_within_a_file_does_not_hold_back_earlier_ones_either(t, inbox, policy, name):
+    pq.write_table(rows([0]), inbox / "a.parquet")
+    sound = (inbox / "a.parquet").read_bytes()
+    torn = {"b.csv.gz": gzip.compress(b"id,ts\nk001,1\n")[:-12], "b.parquet": sound[:4] + bytes(40) + sound[44:]}
+    (inbox / name).write_bytes(torn[name])
+    with pytest.raises(UsageError, match=f"{name} is damaged"):
+        ingest(t.table, policy)
+    assert ids(t.table) == ["k000"]
+
+
+def test_folders_fill_their_columns_and_the_default_partition_is_null(t, inbox, policy):
+    for number, folder in enumerate(["region=far%20east", "region=__HIVE_DEFAULT_PARTITION__"]):
+        (inbox / folder).mkdir()
+        pq.write_table(rows([number]).drop_columns(["region"]), inbox / folder / "a.parquet")
+    ingest(t.table, policy)
+    assert [row["region"] for row in plain(read(t.table))] == ["far east", None]
+
+
+def test_a_heading_that_would_become_a_new_column_is_named(t, inbox, policy):
+    t.insert([0])
+    (inbox / "a.csv").write_text("id,ts,vaule\nk000,2,5\n")
+    for run in (Run(dry_run=True), Run()):
+        assert ingest(t.table, replace(policy, operation=Operation.MERGE), run).message.endswith("New columns: vaule.")

@@ -95,6 +95,9 @@ def _grown_record(record: Schema, given: dict[str, pa.Array], path: str, fixed: 
     ]
     # Old rows have no value for a new column, so it is optional whatever the writer says.
     added = [avro_field(pa.field(name, given[name].type), record.name) for name in given if name not in record.names]
+    lowered = [each.name.lower() for each in (*kept, *added)]
+    for twin in (each.name for each in added if lowered.count(each.name.lower()) > 1):
+        raise UsageError(f"{path}{twin} differs from another field only by case, which Spark cannot read. Rename it.")
     return with_fields(record, [*kept, *added])
 
 

@@ -30,6 +30,7 @@ class Written:
     time: str | None = None
     """None if there was nothing to commit, and in a dry run."""
     stats: tuple[WriteStat, ...] = ()
+    new_columns: tuple[str, ...] = ()
 
 
 def commit_batch(
@@ -47,9 +48,10 @@ def commit_batch(
     """
     table, plan = target.table, plan_write(target, batch, policy)
     check_clustering(table, plan, target.timeline)
+    new_columns = tuple(name for name in target.schema.names if name not in target.schema_found.names)
     if run.dry_run or not (plan.writes or extra):
         on_plan(plan)
-        return Written(plan)
+        return Written(plan, new_columns=new_columns if plan.writes or extra else ())
     drop_dead_clustering(table, plan, target.timeline)
     action = Action.DELTA_COMMIT if table.properties.is_merge_on_read else Action.COMMIT
     with begin_write(table, action) as transaction:
@@ -61,7 +63,7 @@ def commit_batch(
         stats, changes = write_files(target, plan, transaction, commit, run)
         validators = [partial(check_conflicts, target, plan, transaction.time), *validators]
         transaction.commit(replace(commit, stats=stats), changes, validators)
-    return Written(plan, transaction.time, stats)
+    return Written(plan, transaction.time, stats, new_columns)
 
 
 def write_files(

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from laketender.errors import BlockedError, ConflictError
+from laketender.formats.parquet.errors import parquet_errors
 from laketender.ingest.policy import Index
 from laketender.ingest.routing import WritePlan
 from laketender.ingest.target import Target
@@ -99,7 +100,7 @@ def _adds_same_key(target: Target, plan: WritePlan, stat: WriteStat) -> bool:
     ]
     if not (near and stat.inserts and stat.path.endswith(".parquet")):
         return False
-    with target.table.storage.reading(stat.path) as file:
+    with target.table.storage.reading(stat.path) as file, parquet_errors(stat.path):
         theirs = pq.ParquetFile(file).read([RECORD_KEY])[RECORD_KEY]
     ours = pa.concat_arrays([chunk for rows in near for chunk in rows[RECORD_KEY].chunks])
     return bool(pc.any(pc.is_in(theirs, ours)).as_py())

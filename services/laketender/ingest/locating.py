@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from laketender.errors import RefusedError
 from laketender.formats.arrays import whole
+from laketender.formats.parquet.errors import parquet_errors
 from laketender.formats.parquet.footer import read_footer
 from laketender.ingest.buckets import bucket_file_ids
 from laketender.ingest.grouping import split
@@ -117,7 +118,7 @@ def _found(file_slice: FileSlice, keys: pa.Array) -> pa.Table:
 
 def _in_base_file(target: Target, file_slice: FileSlice, keys: pa.Array) -> pa.Array:
     assert file_slice.base
-    with target.table.storage.reading(file_slice.base.path) as file:
+    with target.table.storage.reading(file_slice.base.path) as file, parquet_errors(file_slice.base.path):
         if target.index.kind is Index.BLOOM and (summary := KeySummary.read(read_footer(file).key_values)):
             keys = keys.filter(summary.filter.might_contain(keys))
             if not len(keys):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from laketender.errors import BlockedError, NotATableError, UsageError
 from laketender.ingest.create import create_indexes, create_table, new_properties
 from laketender.ingest.index_choice import index_of
-from laketender.ingest.policy import Index, IngestPolicy, TableSpec, TableType
+from laketender.ingest.policy import Index, IngestPolicy, Operation, TableSpec, TableType
 from laketender.ingest.sources.files import FileSource
 from laketender.ingest.sources.kafka import KafkaSource
 from laketender.ingest.sources.piece import Source
@@ -24,8 +24,10 @@ from laketender.transaction.heartbeat import liveness
 from laketender.transaction.rollback import roll_back
 
 
-def open_source(policy: IngestPolicy, table: Storage, settings: TableSettings, columns: Collection[str]) -> Source:
-    location = policy.source
+def open_source(
+    policy: IngestPolicy, table: Storage, settings: TableSettings, columns: Collection[str], key: Collection[str] = ()
+) -> Source:
+    location, merge_key = policy.source, tuple(key) if policy.operation is Operation.MERGE else None
     if not location:
         raise UsageError("source is not set. Name a file, a folder, a Kafka topic or a database.")
     if policy.query:
@@ -36,7 +38,7 @@ def open_source(policy: IngestPolicy, table: Storage, settings: TableSettings, c
 
         return SqlSource.at(location, policy.query, policy.cursor, policy.batch_rows)
     if location.startswith("kafka://"):
-        return KafkaSource.at(location, policy)
+        return KafkaSource.at(location, policy, merge_key)
     scheme = location.partition("://")[0].partition("+")[0] if "://" in location else ""
     if scheme and scheme not in import_module("fsspec").available_protocols():
         raise UsageError(f"{scheme} is no store of files. To read a database, give the SELECT with `query` or --query.")
@@ -50,10 +52,10 @@ def open_source(policy: IngestPolicy, table: Storage, settings: TableSettings, c
                 f"{storage.uri} is one file. To ingest continuously, name the folder that files arrive in."
             )
         folder, name = os.path.split(storage.uri)
-        return FileSource(Storage.at(folder, options), name, policy, columns)
+        return FileSource(Storage.at(folder, options), name, policy, columns, merge_key)
     if f"{table.uri}/".startswith(f"{storage.uri}/") or storage.stat(".hoodie"):
         raise UsageError(f"The source {storage.uri} holds a Hudi table, whose files are not its rows. Name another.")
-    return FileSource(storage, None, policy, columns)
+    return FileSource(storage, None, policy, columns, merge_key)
 
 
 def open_table(storage: Storage, settings: TableSettings, policy: IngestPolicy) -> Table | None:

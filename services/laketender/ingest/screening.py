@@ -14,7 +14,7 @@ from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.schema import Schema, project
 from laketender.ingest.columns import as_arrow, conform, folded_name, storable_name
 from laketender.ingest.policy import IngestPolicy
-from laketender.ingest.sources.json_records import as_text
+from laketender.ingest.sources.json_records import as_text, numbers_as_written
 from laketender.ingest.sources.piece import Piece, Reject, Typing
 from laketender.ingest.sources.text_values import inferred, parsed, without_blanks
 
@@ -46,9 +46,13 @@ class Screen:
             name if name in self.names else known.get(folded_name(name), storable_name(name))
             for name in rows.column_names
         ]
+        floats = (pair for pair in zip(names, rows.schema, strict=True) if pa.types.is_floating(pair[1].type))
+        digits = numbers_as_written(piece, [given.name for name, given in floats if self._is_exact(name, schema)])
         columns, faults = [], []
-        for name, column in zip(names, rows.columns, strict=True):
-            values, bad = self._column(name, whole(column), schema, piece.typing)
+        for name, given, column in zip(names, rows.column_names, rows.columns, strict=True):
+            # JSON's own numbers have a point, whatever its text has.
+            policy = replace(self.policy, decimal_mark=None) if given in digits else self.policy
+            values, bad = self._column(name, whole(digits.get(given, column)), schema, policy, piece.typing)
             # With no value to show its type, a new column would be text for good.
             if (
                 piece.typing is Typing.TYPED
@@ -61,7 +65,14 @@ class Screen:
                 faults.append((f"the column {name} is {values.type}, which this value is not", bad))
         return set_aside(piece, pa.table([each for _, each in columns], [name for name, _ in columns]), faults)
 
-    def _column(self, name: str, values: pa.Array, schema: Schema, typing: Typing) -> tuple[pa.Array, pa.Array | None]:
+    def _is_exact(self, name: str, schema: Schema) -> bool:
+        """Whether the column would show what a number loses as a float."""
+        field = schema.field(name)
+        return not pa.types.is_floating(arrow_type(field.schema)) if field else name in self.key_fields
+
+    def _column(
+        self, name: str, values: pa.Array, schema: Schema, policy: IngestPolicy, typing: Typing
+    ) -> tuple[pa.Array, pa.Array | None]:
         """The values, and a mask of those that do not fit."""
         field = schema.field(name)
         type_ = arrow_type(field.schema) if field else None
@@ -75,11 +86,11 @@ class Screen:
             values = pc.if_else(pc.equal(values, ""), None, values)
         if type_ is None:
             stays = typing is Typing.TYPED or name in self.key_fields
-            return values if stays else inferred(values, name, self.policy, typing), None
+            return values if stays else inferred(values, name, policy, typing), None
         if type_ == pa.string():
             return values, None
         texts = without_blanks(values)
-        typed = parsed(texts, type_, name, self.policy, typing)
+        typed = parsed(texts, type_, name, policy, typing)
         return typed, pc.and_(typed.is_null(), texts.is_valid())
 
 
@@ -96,7 +107,7 @@ def _fits(name: str, values: pa.Array, schema: Schema) -> bool:
 def set_aside(piece: Piece, rows: pa.Table, faults: Collection[tuple[str, pa.Array]]) -> Piece:
     """The piece with `rows`, which are its own in other types, less those that a fault's mask names."""
     if not faults:
-        return replace(piece, rows=rows)
+        return replace(piece, rows=rows, json_texts=None)
     good, rejects = np.ones(len(rows), bool), list(piece.rejects)
     lines = None if piece.lines is None else np.asarray(piece.lines)
     for reason, mask in faults:
@@ -105,4 +116,4 @@ def set_aside(piece: Piece, rows: pa.Table, faults: Collection[tuple[str, pa.Arr
         for place, record in zip(bad, piece.rows.take(bad).to_pylist(), strict=True):
             rejects.append(Reject(piece.origin, None if lines is None else int(lines[place]), reason, record))
     left = None if lines is None else lines[good].tolist()
-    return replace(piece, rows=rows.filter(good), lines=left, rejects=tuple(rejects))
+    return replace(piece, rows=rows.filter(good), lines=left, rejects=tuple(rejects), json_texts=None)

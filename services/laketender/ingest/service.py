@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -91,16 +91,18 @@ def figures_of(written: Written, given: int) -> dict[str, int]:
     }
 
 
-def summary(figures: dict[str, int], dry_run: bool) -> str:
+def summary(figures: dict[str, int], dry_run: bool, new_columns: Sequence[str]) -> str:
+    """A new column stays for good, and may be only a misspelt heading, so it is named."""
     counts = ", ".join(f"{name}: {figures[name]:,}" for name in ("inserts", "updates", "deletes") if figures[name])
-    missed = f" Keys that the table does not hold: {figures['unmatched']:,}." if figures["unmatched"] else ""
+    notes = f" Keys that the table does not hold: {figures['unmatched']:,}." if figures["unmatched"] else ""
+    notes += f" New columns: {', '.join(new_columns)}." if new_columns else ""
     if not counts:
-        return f"No row of the table changes.{missed}"
+        return f"No row of the table changes.{notes}"
     rows = "1 row" if figures["rows"] == 1 else f"{figures['rows']:,} rows"
-    return f"{'Would write' if dry_run else 'Wrote'} {rows} ({counts}).{missed}"
+    return f"{'Would write' if dry_run else 'Wrote'} {rows} ({counts}).{notes}"
 
 
 def _outcome(written: Written, given: int, run: Run) -> Outcome:
     figures = figures_of(written, given)
-    message = summary(figures, run.dry_run)
+    message = summary(figures, run.dry_run, written.new_columns)
     return Done(message, written.time, figures) if written.plan.writes else NothingDue(message)

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from laketender.errors import RefusedError
 from laketender.formats.avro.schema import Schema
+from laketender.formats.parquet.errors import parquet_errors
 from laketender.ingest.keys import KeyGenerator
 from laketender.storage.store import MissingFileError
 from laketender.table.instant import Instant
@@ -52,7 +53,7 @@ def _explains(generator: KeyGenerator, row: pa.Table) -> bool:
 def _first_rows(timeline: Timeline, commits: Iterable[Instant], fields: Iterable[str]) -> Iterator[pa.Table]:
     stats = (stat for commit in commits for stat in timeline.commit_metadata(commit).stats)
     for stat in (stat for stat in stats if stat.rows and stat.path.endswith(".parquet")):
-        with suppress(MissingFileError), timeline.storage.reading(stat.path) as file:
+        with suppress(MissingFileError), timeline.storage.reading(stat.path) as file, parquet_errors(stat.path):
             batches = list(islice(pq.ParquetFile(file).iter_batches(1, [0], [RECORD_KEY, PARTITION_PATH, *fields]), 1))
             yield pa.Table.from_batches(batches)
 

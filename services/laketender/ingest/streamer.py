@@ -67,10 +67,11 @@ class _Stream:
     totals: Counter[str] = field(default_factory=Counter)
     instant: str | None = None
     first_reject: Reject | None = None
+    new_columns: tuple[str, ...] = ()
 
     def flow(self, stop: threading.Event) -> Outcome:
-        policy = self.policy
-        source = open_source(policy, self.storage, self.settings, self._screen().names)
+        policy, screen = self.policy, self._screen()
+        source = open_source(policy, self.storage, self.settings, screen.names, screen.key_fields)
         if self.table:
             prepare_table(self.table, policy, self.run)
         if self.table and not self.run.dry_run:
@@ -83,7 +84,7 @@ class _Stream:
                     raise
                 self.listener(Blocked(str(error), getattr(error, "blocker", "conflict")))
             if not policy.continuous or self.run.dry_run or stop.wait(policy.poll_seconds):
-                return self._outcome(self.totals)
+                return self._outcome(self.totals, self.new_columns)
 
     def _drain(self, source: Source, stop: threading.Event) -> None:
         key = source.position_key
@@ -138,7 +139,8 @@ class _Stream:
         self.instant = written.time or self.instant
         self.first_reject = next(iter(delivery.rejects), self.first_reject)
         self.totals.update(figures, commits=int(written.time is not None))
-        self.listener(self._outcome(Counter(figures)))
+        self.new_columns += written.new_columns
+        self.listener(self._outcome(Counter(figures), written.new_columns))
         return Checkpoint(checkpoint.key, delivery.position or checkpoint.position)
 
     @property
@@ -146,10 +148,10 @@ class _Stream:
         name = self.storage.root.rpartition("/")[2]
         return Path(self.policy.reject_file or f"{name}{REJECTS_SUFFIX}").expanduser().absolute()
 
-    def _outcome(self, figures: Counter[str]) -> Outcome:
+    def _outcome(self, figures: Counter[str], new_columns: tuple[str, ...]) -> Outcome:
         if not figures["rows"] + figures["rejected"]:
             return NothingDue("The source has no new records.")
-        message = summary(figures, self.run.dry_run)
+        message = summary(figures, self.run.dry_run, new_columns)
         if figures["rejected"] and (example := self.first_reject):
             place = example.origin if example.line is None else f"{example.origin}, line {example.line}"
             kept = "" if self.run.dry_run else f" They are in {self._reject_file}."

@@ -12,12 +12,14 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from laketender.errors import UsageError
-from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy, Operation
+from laketender.errors import DamagedError, UsageError
+from laketender.formats.parquet.errors import parquet_errors
+from laketender.ingest.policy import REJECTS_SUFFIX, IngestPolicy
 from laketender.ingest.sources.delimited import read_delimited
 from laketender.ingest.sources.json_records import json_lines, read_json
 from laketender.ingest.sources.piece import Piece, digest, ending_at
 from laketender.storage.store import FileInfo, Storage
+from laketender.table.partitions import DEFAULT_PARTITION
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -33,6 +35,8 @@ class FileSource:
     """The name of the one file, if the source is not the whole folder."""
     policy: IngestPolicy
     expected_columns: Collection[str]
+    merge_key: tuple[str, ...] | None = None
+    """The key fields, if the records are to be merged."""
 
     @property
     def position_key(self) -> str:
@@ -87,27 +91,29 @@ class FileSource:
             if suffix in (".parquet", ".pq") or self.storage.read(file.path, 0, 4) == b"PAR1":
                 yield from self._parquet_parts(file, origin, rows)
                 return
-            with self.storage.reading(file.path) as raw, pa.input_stream(raw, compression=codec) as stream:
+            with pa.input_stream(pa.py_buffer(self.storage.read(file.path)), compression=codec) as stream:
                 text = _decoded(stream.read(), origin, self.policy.encoding)
-        except pa.ArrowException as error:
-            raise UsageError(f"{origin} is damaged or incomplete ({error}). Mend or remove it.") from error
+        except (pa.ArrowException, OSError, DamagedError) as error:
+            reason = error.__cause__ or error
+            raise UsageError(f"{origin} is damaged or incomplete ({reason}). Mend or remove it.") from error
         if suffix not in _JSON and not text.lstrip().startswith(("{", "[{")):
             yield from ([piece] for piece in read_delimited(text, origin, self.expected_columns, rows))
             return
-        records, by_columns = json_lines(text), self.policy.operation is Operation.MERGE
+        records = json_lines(text)
         for start in range(0, len(records), rows):
             chunk = records[start : start + rows]
-            yield list(read_json(chunk, range(start + 1, start + 1 + len(chunk)), origin, by_columns))
+            yield list(read_json(chunk, range(start + 1, start + 1 + len(chunk)), origin, self.merge_key))
 
     def _parquet_parts(self, file: FileInfo, origin: str, rows: int) -> Iterator[list[Piece]]:
         folders = dict(part.split("=", 1) for part in file.path.split("/")[:-1] if "=" in part)
-        with self.storage.reading(file.path) as raw:
+        with self.storage.reading(file.path) as raw, parquet_errors(origin):
             first = 1
             for batch in pq.ParquetFile(raw, coerce_int96_timestamp_unit="us").iter_batches(rows):
                 table = pa.Table.from_batches([batch])
                 table = table.select([name for name in table.column_names if not name.startswith("__index_level_")])
                 for name in folders.keys() - table.column_names:
-                    table = table.append_column(name, pa.repeat(unquote(folders[name]), len(table)))
+                    value = None if folders[name] == DEFAULT_PARTITION else unquote(folders[name])
+                    table = table.append_column(name, pa.repeat(pa.scalar(value, pa.string()), len(table)))
                 yield [Piece(table, origin, lines=range(first, first + len(table)))]
                 first += len(table)
 
@@ -132,8 +138,8 @@ def _decoded(content: bytes, origin: str, encoding: str | None) -> str:
     ).best()
     if text is None or "\0" in str(text):
         raise UsageError(
-            f"{origin} is not Parquet, nor text in {encoding or 'Unicode or Windows-1252'}. Save a spreadsheet as CSV; "
-            "for other text, name its encoding with `encoding` or --encoding."
+            f"{origin} is not Parquet, nor text in {encoding or 'Unicode or Windows-1252'} without NUL characters. "
+            "Save a spreadsheet as CSV; for other text, name its encoding with `encoding` or --encoding."
         )
     return str(text).lstrip("\ufeff")
 

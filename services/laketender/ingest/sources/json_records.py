@@ -1,63 +1,100 @@
-"""JSON records, one to a line or as one array."""
+"""JSON records: one to a line, as one array, or indented one after another."""
 
 import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.json as pj
 
+from laketender.ingest.sources.json_shapes import JsonRecord, by_shape
 from laketender.ingest.sources.piece import Piece, Reject, Typing
+
+_NEXT_VALUE = re.compile(r"[^\s,]")
 
 
 def json_lines(text: str) -> list[str]:
     """Not `splitlines`, which also splits at characters that JSON allows within a string."""
-    if text.lstrip().startswith("["):
-        with suppress(ValueError):
-            return [json.dumps(record) for record in json.loads(text)]
-    return text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    in_array = re.match(r"\s*\[", text) and text.rstrip().endswith("]")
+    if in_array or re.match(r"\s*\{[ \t]*\n", text):
+        with suppress(ValueError, RecursionError):
+            return list(_values(text.strip()[1:-1] if in_array else text))
+    return text.split("\n")
 
 
-def read_json(records: Sequence[str], lines: Sequence[int], origin: str, by_columns: bool) -> Iterator[Piece]:
-    """With `by_columns`, a column that a record leaves out is not taken as null: each set of columns is a piece."""
+def _values(text: str) -> Iterator[str]:
+    """Cut out as they are written, since a number that has been a float has lost digits."""
+    decoder, end = json.JSONDecoder(), 0
+    while found := _NEXT_VALUE.search(text, end):
+        end = decoder.raw_decode(text, found.start())[1]
+        yield text[found.start() : end].replace("\n", " ")
+
+
+def read_json(
+    records: Sequence[str], lines: Sequence[int], origin: str, merge_key: tuple[str, ...] | None
+) -> Iterator[Piece]:
+    """Given the key fields of a merge, a column that a record leaves out is not taken as null."""
     lines = [line for line, record in zip(lines, records, strict=True) if record.strip()]
     records = [record for record in records if record.strip()]
     rows = _in_one_go(records)
-    if rows is not None and not (by_columns and any(column.null_count for column in rows.columns)):
-        yield Piece(rows, origin, Typing.JSON, lines)
+    if rows is not None and (merge_key is None or not any(column.null_count for column in rows.columns)):
+        yield Piece(rows, origin, Typing.JSON, lines, json_texts=records)
         return
-    groups: dict[frozenset[str], list[tuple[int, dict[str, Any]]]] = {}
-    rejects = []
+    good, rejects = [], []
     for line, text in zip(lines, records, strict=True):
         try:
-            record = json.loads(text)
-            if not isinstance(record, dict):
+            fields = json.loads(text)
+            if not isinstance(fields, dict):
                 raise ValueError("it is another kind of value")
-            json.dumps(record, ensure_ascii=False).encode()
-            groups.setdefault(frozenset(record if by_columns else ()), []).append((line, record))
+            json.dumps(fields, ensure_ascii=False).encode()
+            good.append(JsonRecord(line, text, fields))
         except (ValueError, RecursionError) as error:
             rejects.append(Reject(origin, line, f"not a JSON object ({error})", text))
-    for group in groups.values():
-        yield Piece(table_of([record for _, record in group]), origin, Typing.JSON, [line for line, _ in group])
+    for group in filter(None, [good] if merge_key is None else by_shape(good, merge_key)):
+        texts = [each.text for each in group]
+        yield Piece(_table_of(group), origin, Typing.JSON, [each.line for each in group], json_texts=texts)
     if rejects:
         yield Piece(pa.table({}), origin, rejects=tuple(rejects))
 
 
-def table_of(records: Sequence[dict[str, Any]]) -> pa.Table:
-    """A column of mixed kinds becomes text, so that each value can be judged on its own."""
-    names = dict.fromkeys(name for record in records for name in record)
-    return pa.table({name: column_of([record.get(name) for record in records]) for name in names})
+def numbers_as_written(piece: Piece, names: Collection[str]) -> dict[str, pa.Array]:
+    """These columns of floats as the text that the records hold."""
+    if not (names and piece.json_texts):
+        return {}
+    try:
+        decode = json.JSONDecoder(parse_float=str).decode
+        values = [[fields.get(name) for name in names] for fields in map(decode, piece.json_texts)]
+    except (ValueError, RecursionError):
+        # Arrow takes a little more than JSON, such as `Inf`.
+        return {name: as_text(piece.rows[name].to_pylist()) for name in names}
+    return dict(zip(names, map(as_text, zip(*values, strict=True)), strict=True))
 
 
-def column_of(values: Sequence[Any]) -> pa.Array:
+def _table_of(records: Sequence[JsonRecord]) -> pa.Table:
+    names = dict.fromkeys(name for each in records for name in each.fields)
+    return pa.table({name: _column(records, name) for name in names})
+
+
+def _column(records: Sequence[JsonRecord], name: str) -> pa.Array:
+    def as_written(record: JsonRecord) -> Any:
+        is_float = isinstance(record.fields.get(name), float)
+        return (json.loads(record.text, parse_float=str) if is_float else record.fields).get(name)
+
+    return column_of([each.fields.get(name) for each in records], map(as_written, records))
+
+
+def column_of(values: Sequence[Any], spelled: Iterable[Any] | None = None) -> pa.Array:
+    """A column of mixed kinds becomes text, of the values or as they were `spelled`, to be judged one by one."""
     try:
         return pa.array(values)
     except (pa.ArrowException, OverflowError):
-        return as_text(values)
+        return as_text(spelled or values)
 
 
-def as_text(values: Sequence[Any]) -> pa.Array:
+def as_text(values: Iterable[Any]) -> pa.Array:
     def text(value: Any) -> str:
         return json.dumps(value, default=str) if isinstance(value, dict | list | bool) else str(value)
 

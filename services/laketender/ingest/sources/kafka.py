@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from laketender.errors import DamagedError, StorageError, UsageError
-from laketender.ingest.policy import IngestPolicy, Operation
+from laketender.ingest.policy import IngestPolicy
 from laketender.ingest.sources.json_records import read_json
 from laketender.ingest.sources.piece import Piece, digest, ending_at
 
@@ -28,9 +28,11 @@ class KafkaSource:
     topic: str
     options: Mapping[str, str] = field(repr=False)
     policy: IngestPolicy = field(repr=False)
+    merge_key: tuple[str, ...] | None = None
+    """The key fields, if the records are to be merged."""
 
     @classmethod
-    def at(cls, url: str, policy: IngestPolicy) -> "KafkaSource":
+    def at(cls, url: str, policy: IngestPolicy, merge_key: tuple[str, ...] | None) -> "KafkaSource":
         """The URL's query holds librdkafka's options."""
         parts = urlsplit(url)
         if not parts.netloc or "@" in parts.netloc or not parts.path.strip("/"):
@@ -39,7 +41,7 @@ class KafkaSource:
             client = importlib.import_module("confluent_kafka")
         except ImportError as error:
             raise UsageError("Reading Kafka takes an extra: pip install 'laketender[kafka]'.") from error
-        return cls(client, parts.netloc, parts.path.strip("/"), dict(parse_qsl(parts.query)), policy)
+        return cls(client, parts.netloc, parts.path.strip("/"), dict(parse_qsl(parts.query)), policy, merge_key)
 
     @property
     def position_key(self) -> str:
@@ -98,4 +100,4 @@ class KafkaSource:
 
     def _pieces(self, partition: int, messages: Mapping[int, bytes]) -> Iterator[Piece]:
         texts = [value.decode(errors="surrogateescape") for value in messages.values()]
-        return read_json(texts, list(messages), f"{self.topic}/{partition}", self.policy.operation is Operation.MERGE)
+        return read_json(texts, list(messages), f"{self.topic}/{partition}", self.merge_key)

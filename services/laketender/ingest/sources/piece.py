@@ -40,6 +40,8 @@ class Piece:
     rejects: tuple[Reject, ...] = ()
     position: str | None = None
     """Where the source goes on once this and all earlier pieces are committed; None where it cannot say."""
+    json_texts: Sequence[str] | None = None
+    """Each row as its JSON record spells it, until the piece is screened."""
 
 
 def digest(*parts: object) -> str:

@@ -16,6 +16,7 @@ NULLS = ("", "null", "none", "na", "n/a", "#n/a", "\\n", "-")
 FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
 _GROUPING_SPACE = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(?!\d))")
+_BOOKKEEPERS_MINUS = re.compile(r"\((.+)\)|(.+)-")
 _WITH_POINT = r"[-+]?(?=[.]?\d)(?:[1-9]\d?\d?(?:[,]\d\d\d?)*[,]\d\d\d|\d*)(?:[.]\d*)?(?:[eE][-+]?\d\d?\d?)?"
 _NUMBERS = {
     DecimalMark.POINT: re.compile(_WITH_POINT),
@@ -35,6 +36,8 @@ def number_reader(
 
 def _number(text: str, mark: DecimalMark) -> Decimal | None:
     text = _GROUPING_SPACE.sub("", text.replace("\u2212", "-"))
+    if negative := _BOOKKEEPERS_MINUS.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     if not _NUMBERS[mark].fullmatch(text):
         return None
     return Decimal(text.replace(",", "") if mark is DecimalMark.POINT else text.replace(".", "").replace(",", "."))

@@ -17,7 +17,9 @@ from laketender.ingest.sources.spellings import FLAGS, NULLS, moment, moment_rea
 _INSTANT = pa.timestamp("us", "UTC")
 # A leading zero or plus, or very many digits, make a code, not a quantity.
 _GROUPED = r"[1-9]\d{0,2}([.,' \x{a0}\x{202f}\x{2019}]\d{2,3})*[.,' \x{a0}\x{202f}\x{2019}]\d{3}"
-_QUANTITY = r"^[-\x{2212}]?(0|[1-9]\d{0,17}|" + _GROUPED + r")?([.,]\d+)?([eE][-+]?\d{1,3})?$"
+_WHOLE = r"(0|[1-9]\d{0,17}|" + _GROUPED + ")?"
+# Without a fraction, (1) or 12- is as likely a label as a bookkeeper's negative.
+_QUANTITY = rf"^([-\x{{2212}}]?{_WHOLE}([.,]\d+)?([eE][-+]?\d{{1,3}})?|\({_WHOLE}[.,]\d+\)|{_WHOLE}[.,]\d+-)$"
 _DAY = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
     r"|\d\d?[ -]\pL{3,9}[ -]\d\d(\d\d)?|\pL{3,9} \d\d?, \d{4})"
@@ -110,4 +112,16 @@ def _fitted(value: Any, type_: pa.DataType) -> Any:
         pa.scalar(value, type_)
     except (pa.ArrowException, OverflowError, TypeError, KeyError):
         return None
-    return value
+    return None if _loses_part(value, type_) else value
+
+
+def _loses_part(value: Any, type_: pa.DataType) -> bool:
+    """Arrow drops the fields that a struct lacks, and the fraction of a number, without a word."""
+    if pa.types.is_struct(type_) and isinstance(value, dict):
+        given = ((name, each) for name, each in value.items() if each is not None)
+        return any(name not in type_.names or _loses_part(each, type_.field(name).type) for name, each in given)
+    if pa.types.is_map(type_) and isinstance(value, dict):
+        return any(_loses_part(each, type_.item_type) for each in value.values())
+    if pa.types.is_list(type_) and isinstance(value, list):
+        return any(_loses_part(each, type_.value_type) for each in value)
+    return pa.types.is_integer(type_) and isinstance(value, float) and not value.is_integer()
