@@ -1,5 +1,7 @@
 import os
 
+from hypothesis import settings
+
 pytest_plugins = [
     "tests.support.command_line",
     "tests.support.servers",
@@ -8,6 +10,8 @@ pytest_plugins = [
     "tests.support.spark_fixtures",
 ]
 
+# The same examples in every run and on every machine, with no deadline for them.
+settings.load_profile("ci")
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     AWS_ACCESS_KEY_ID="dummy-key",

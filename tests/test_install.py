@@ -11,11 +11,10 @@ import tomllib
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
-from tests.support.servers import free_port, need
+from tests.support.servers import fetch, free_port, need
 from tests.support.tables import build
 
 pytestmark = pytest.mark.slow
@@ -65,8 +64,7 @@ class Installed:
         with subprocess.Popen(command, cwd=folder, env=self.environment, stdout=subprocess.PIPE) as process:
             try:
                 url = json.loads(process.stdout.readline())["url"]
-                with build_opener(ProxyHandler({})).open(f"{url}/graphql?query={{assetNodes{{opName}}}}") as reply:
-                    assert b"metadata_compaction" in reply.read()
+                assert b"metadata_compaction" in fetch(f"{url}/graphql?query={{assetNodes{{opName}}}}")
             finally:
                 process.terminate()
         assert process.returncode == 0

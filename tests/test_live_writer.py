@@ -9,7 +9,7 @@ from laketender.table.instant import Action
 from laketender.verify.service import verify
 from tests.support.hudi import Hudi
 from tests.support.live import SERVICES, Feed, adopt, completions, runs, tended
-from tests.support.pipelines import wait_for
+from tests.support.waiting import wait_for
 
 KEEPS_ITS_CLEANER = ("1.2.0", "disk")
 

@@ -6,10 +6,7 @@ import shlex
 import shutil
 import subprocess
 import time
-from contextlib import suppress
-from urllib.error import HTTPError
 from urllib.parse import urlencode
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 import yaml
@@ -25,10 +22,10 @@ from laketender.state.store import StateStore
 from laketender.state.watch import Incident
 from tests.support.alert_rules import DEPLOY, EXPORTER_DOWN, RULES, rules
 from tests.support.command_line import COMMAND, configure, run
-from tests.support.pipelines import wait_for
 from tests.support.samples import record_health
-from tests.support.servers import free_port, need, serving
+from tests.support.servers import answers, fetch, free_port, need, serving
 from tests.support.tables import build
+from tests.support.waiting import wait_for, wait_for_value
 from tests.support.wrecks import age
 
 NAMES = [EXPORTER_DOWN, *(alert.name for alert in ALERTS)]
@@ -106,32 +103,32 @@ def test_prometheus_scrapes_us_agrees_on_the_alerts_and_fills_the_dashboard(here
 
     def query(expression):
         url = f"http://127.0.0.1:{theirs}/api/v1/query?{urlencode({'query': expression})}"
-        with build_opener(ProxyHandler({})).open(url) as reply:
-            return [one["metric"] for one in json.load(reply)["data"]["result"]]
+        return [one["metric"] for one in json.loads(fetch(url))["data"]["result"]]
 
     def alerts():
-        with suppress(HTTPError):
-            return {(one["alertname"], one.get("table"), one.get("service")) for one in query("ALERTS")}
-        return set()
+        return {(one["alertname"], one.get("table"), one.get("service")) for one in query("ALERTS")}
 
     prometheus = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=tsdb"]
+    prometheus.append(f"--web.listen-address=127.0.0.1:{theirs}")
     with (
         serving([*COMMAND, "metrics", "--port", str(ours), "--sample-lookups"], ours) as exporter,
-        serving([*prometheus, f"--web.listen-address=127.0.0.1:{theirs}"], theirs),
+        serving(prometheus, theirs, lambda: answers(f"http://127.0.0.1:{theirs}/-/ready")),
     ):
-        wait_for(lambda: {name for name, *_ in alerts()} == set(NAMES) - {EXPORTER_DOWN}, seconds=180)
-        assert alerts() == {(one["alert"], one["table"], one["service"]) for one in run("alerts --json").json["alerts"]}
-        assert ("LaketenderLogsOutgrowBase", AWKWARD, None) in alerts()
-        wait_for(lambda: query("laketender_lookup_seconds"), seconds=180)
+        # Each look is a wait: Prometheus lags behind us, and one slow scrape hides every figure until the next.
+        wait_for_value(lambda: {name for name, *_ in alerts()}, set(NAMES) - {EXPORTER_DOWN})
+        wait_for_value(lambda: {one["table"] for one in query("laketender_readable")}, {AWKWARD, "well", "gone"})
+        wait_for(lambda: query("laketender_lookup_seconds"))
+        firing = {(one["alert"], one["table"], one["service"]) for one in run("alerts --json").json["alerts"]}
+        assert ("LaketenderLogsOutgrowBase", AWKWARD, None) in firing
+        wait_for_value(alerts, firing)
 
         panels = json.loads((DEPLOY / "grafana/dashboards/laketender.json").read_text())["panels"]
         queries = [target["expr"] for panel in panels for target in panel.get("targets", ())]
         assert len(queries) > 20
-        assert [one for one in queries if not query(one.replace("$table", ".*"))] == []
-        assert {one["table"] for one in query("laketender_readable")} == {AWKWARD, "well", "gone"}
+        wait_for_value(lambda: [one for one in queries if not query(one.replace("$table", ".*"))], [])
 
         # No daemon runs, so it is the exporter that tells of its silence.
-        assert "LaketenderDaemonSilent" in wait_for(webhook.texts, seconds=180)[0]
+        assert "LaketenderDaemonSilent" in wait_for(webhook.texts)[0]
         (here / ".laketender/state.db").write_text("no database " * 100)
-        wait_for(lambda: alerts() == {(EXPORTER_DOWN, None, None)}, seconds=180)
+        wait_for_value(alerts, {(EXPORTER_DOWN, None, None)})
         assert exporter.poll() is None

@@ -11,6 +11,7 @@ from laketender_assets import limits
 limits.HEADROOM_MB = 0
 with limits.limits(32, {minutes}, functools.partial(print, flush=True)):
     {work}
+held = b"x" * (64 << 20)
 time.sleep(0.6)
 """
 
@@ -35,4 +36,4 @@ def test_a_step_past_a_limit_says_so_and_is_killed(minutes, work, words):
 
 
 def test_the_limits_end_with_the_step():
-    assert step(0.001, "pass").returncode == 0
+    assert step(10, "pass").returncode == 0

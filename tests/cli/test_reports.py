@@ -4,7 +4,6 @@ import re
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -14,10 +13,11 @@ from laketender.config.services import Service
 from laketender.state.store import StateStore
 from tests.support.command_line import COMMAND, configure, run
 from tests.support.history import stored
-from tests.support.pipelines import wait_for
 from tests.support.samples import record_health
+from tests.support.servers import fetch
 from tests.support.sketches import Sketch
 from tests.support.tables import build
+from tests.support.waiting import wait_for
 from tests.support.wrecks import age
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -135,8 +135,7 @@ def test_metrics_are_served_until_the_process_is_ended(lake):
             url = re.fullmatch(r"Serving (http://127\.0\.0\.1:(\d+)/metrics)\n", server.stderr.readline())
 
             def scrape():
-                with build_opener(ProxyHandler({})).open(url[1]) as reply:
-                    return samples(reply.read().decode())
+                return samples(fetch(url[1]).decode())
 
             assert wait_for(lambda: scrape().get(("laketender_log_files", AWKWARD))) == 1
             configure("tables: {renamed: lake/calm}")

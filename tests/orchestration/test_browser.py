@@ -14,8 +14,9 @@ from laketender_orchestration.deployment import Address, deployed
 from tests.support.browser import chromium
 from tests.support.checks import stored_checks
 from tests.support.command_line import run
-from tests.support.pipelines import assert_rows_hold, compactions, wait_for
+from tests.support.pipelines import assert_rows_hold, compactions
 from tests.support.servers import free_port
+from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -50,18 +51,22 @@ def test_a_failed_compaction_is_seen_understood_rerun_and_the_fleet_backfilled(l
 
     with deployed(lake.config, ui, "tests.orchestration.brisk_location") as deployment, chromium() as page:
 
-        def wait_for_verdicts(passed):
-            def reported():
-                latest = {one.partition: one.passed for one in stored_checks(deployment.instance, DOCTOR_KEY)[::-1]}
-                return list(latest.values()) == [passed] * len(tables)
+        def verdicts():
+            return {one.partition: one for one in stored_checks(deployment.instance, DOCTOR_KEY)[::-1]}
 
-            wait_for(reported, deployment.check)
+        def wait_for_verdicts(passed):
+            wait_for(lambda: [one.passed for one in verdicts().values()] == [passed] * len(tables), deployment.check)
+
+        def finished_backfill_runs():
+            return [one for one in deployment.instance.get_runs() if "dagster/backfill" in one.tags and one.is_finished]
 
         (failed,) = wait_for(lambda: lake.store.runs("orders", "compaction")[-1:], deployment.check)
         # Otherwise the sensor would retry by itself.
         lake.configure("orders", compaction={"sensor": False})
         wait_for(lambda: all(one.is_finished for one in deployment.instance.get_runs()), deployment.check)
         wait_for_verdicts(passed=False)
+        # A verdict from before the run failed knows nothing of it.
+        wait_for(lambda: "1. cause: failing" in verdicts()["orders"].metadata, deployment.check)
 
         open_the_doctors_check(page, ui, "orders")
         expect(text(page, f"{log.name}, which is missing").first).to_be_visible()
@@ -105,8 +110,9 @@ def test_a_failed_compaction_is_seen_understood_rerun_and_the_fleet_backfilled(l
         expect(text(page, "Passed (3)")).to_be_visible()
         expect(text(page, re.compile(r"^Healthy\.")).first).to_be_visible()
         picture(page, "healthy")
+        wait_for(lambda: len(finished_backfill_runs()) >= len(tables), deployment.check)
         wait_for(lambda: all(one.is_finished for one in deployment.instance.get_runs()), deployment.check)
-        backfilled = [one for one in deployment.instance.get_runs() if "dagster/backfill" in one.tags]
+        backfilled = finished_backfill_runs()
 
     assert [one.is_success for one in backfilled] == [True] * 3
     for name, table in zip(lake.config.tables, tables, strict=True):

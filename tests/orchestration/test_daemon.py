@@ -1,12 +1,12 @@
 """Under the real Dagster daemon."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
 
 import dagster as dg
 import psutil
@@ -16,8 +16,9 @@ from laketender.compaction.service import schedule
 from laketender.settings import Run
 from laketender_orchestration.deployment import deployed
 from laketender_orchestration.instance import home_of, own_instance
-from tests.support.pipelines import assert_rows_hold, compactions, shown, survivors, wait_for
-from tests.support.servers import free_port
+from tests.support.pipelines import assert_rows_hold, compactions, shown
+from tests.support.servers import fetch, free_port
+from tests.support.waiting import descendants, wait_for, wait_until_ended
 
 pytestmark = pytest.mark.slow
 LAKETENDER = Path(sys.executable).with_name("laketender")
@@ -30,17 +31,16 @@ def serving(*arguments):
     command = [LAKETENDER, *map(str, arguments), "--port", str(free_port()), "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
-            with build_opener(ProxyHandler({})).open(json.loads(process.stdout.readline())["url"]) as page:
-                assert b"Dagster" in page.read()
-            children = psutil.Process(process.pid).children(recursive=True)
+            assert b"Dagster" in fetch(json.loads(process.stdout.readline())["url"])
+            children = descendants(process.pid)
             sockets = [one for child in psutil.Process(process.pid).children() for one in child.net_connections()]
             assert {one.laddr.ip for one in sockets} == {"127.0.0.1"}
             yield process
-            children += psutil.Process(process.pid).children(recursive=True)
+            children |= descendants(process.pid)
         finally:
             process.send_signal(signal.SIGTERM)
     assert process.returncode == 0
-    wait_for(lambda: not survivors(children), seconds=60)
+    wait_until_ended(children)
 
 
 def still_runs(process):
@@ -72,6 +72,8 @@ def test_a_compaction_that_hangs_or_is_killed_for_memory_delays_nothing_else(lak
     for table in (hangs, hog):
         schedule(table.table, run=Run(by_hand=True))
 
+    earlier = descendants(os.getpid())
+
     with deployed(lake.config, None, "tests.orchestration.faulty_location") as deployment:
         wait_for((hangs.path / ".stuck").exists, deployment.check)
         killed = wait_for(lambda: outcomes(lake, "hog", "compaction").get("failed"), deployment.check)
@@ -87,10 +89,9 @@ def test_a_compaction_that_hangs_or_is_killed_for_memory_delays_nothing_else(lak
         assert [run.status for run in deployment.instance.get_runs(of_hangs)] == [dg.DagsterRunStatus.STARTED]
         wait_for(lambda: deployment.instance.get_run_by_id(killed.run_id).is_failure, deployment.check)
         assert list(map(compactions, (hangs, hog, sound))) == [[False], [False], [True]]
-        children = psutil.Process().children(recursive=True)
-        children = [child for child in children if any("multiprocessing" in word for word in child.cmdline())]
+        children = descendants(os.getpid()).keys() - earlier.keys()
 
-    wait_for(lambda: not survivors(children), seconds=60)
+    wait_until_ended(children)
     with own_instance(lake.config) as lake.instance:
         for name, table in {"hangs": hangs, "hog": hog}.items():
             assert shown(lake.run("compaction", name))["outcome"] == "done"

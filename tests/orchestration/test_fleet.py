@@ -19,8 +19,9 @@ from laketender_orchestration.in_process import InProcessDaemon
 from laketender_orchestration.instance import own_instance
 from laketender_orchestration.jobs import batch_request
 from laketender_orchestration.runs import unfinished
-from tests.support.pipelines import assert_rows_hold, compactions, failure, shown, wait_for
+from tests.support.pipelines import assert_rows_hold, compactions, failure, shown
 from tests.support.tables import build
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 DISCOVERY, HEALTH, RATIO, LAG = "table_discovery", "table_health", "log_to_base_ratio", "pending_compaction_lag"

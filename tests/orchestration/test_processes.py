@@ -7,7 +7,7 @@ import pytest
 
 from laketender.errors import LaketenderError
 from laketender_orchestration.processes import ProcessGroup
-from tests.support.pipelines import survivors, wait_for
+from tests.support.waiting import wait_for, wait_until_ended
 
 PARENT = """
 import os, pathlib, sys, time
@@ -27,7 +27,7 @@ def test_grandchildren_end_even_when_the_parent_is_killed_outright(tmp_path):
         finally:
             parent.kill()
 
-    wait_for(lambda: not survivors([grandchild]), seconds=60)
+    wait_until_ended([grandchild])
 
 
 def test_a_child_that_stops_is_reported_with_its_last_words(tmp_path):

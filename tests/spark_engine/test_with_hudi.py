@@ -3,7 +3,6 @@
 import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
 
 from laketender.spark_engine.options import IN_PROCESS_LOCK, LOCK_PROVIDER
@@ -13,9 +12,10 @@ from tests.spark_engine import payload
 from tests.spark_engine.engine import listed, on_spark
 from tests.support.command_line import COMMAND, run
 from tests.support.hudi import NO_METADATA, THROUGH_INDEXES, comparable, table_options
-from tests.support.pipelines import lake, shown, survivors, wait_for  # noqa: F401
+from tests.support.pipelines import lake, shown  # noqa: F401
 from tests.support.spark_fixtures import only
 from tests.support.tables import plain, rows
+from tests.support.waiting import descendants, wait_for, wait_until_ended
 
 PLAIN = table_options("t", "id", "ts")
 # Without this, Hudi 1.2.0 fails every commit to a table with an expression index.
@@ -91,14 +91,14 @@ def test_a_killed_run_leaves_no_jvm_and_the_next_compacts_a_custom_payload(here,
     with subprocess.Popen([*COMMAND, "compact", "t"]) as command:
         try:
             wait_for(Path(f"{gate}.reached").exists, lambda: command.poll() is None or pytest.fail("it ended"))
-            started = psutil.Process(command.pid).children(recursive=True)
-            lines, scratch = [" ".join(one.cmdline()) for one in started], Path(started[0].cwd())
+            started = descendants(command.pid)
+            lines, scratch = started.values(), Path(next(iter(started)).cwd())
             assert "held by a live runner" in run("compact t --json", status=3).json["message"]
         finally:
             command.kill()
 
     assert any("-Xmx1280m" in line for line in lines) and not any("hunter2" in line for line in lines)
-    wait_for(lambda: not survivors(started))
+    wait_until_ended(started)
     assert not scratch.exists()
     assert [one.state for one in Table.open(path).timeline().pending()] == [State.INFLIGHT]
     gate.unlink()

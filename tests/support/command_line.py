@@ -34,8 +34,11 @@ def run(*words, status=0):
     return Result(ended.exit_code, ended.stdout, ended.stderr)
 
 
-def configure(text):
-    Path("laketender.yaml").write_text(text, encoding="utf-8")
+def configure(text, file=Path("laketender.yaml")):
+    """In one step, since a daemon or an exporter may be reading the file."""
+    draft = file.with_suffix(".draft")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(file)
 
 
 @pytest.fixture

@@ -1,11 +1,8 @@
 """A fleet of small real tables under Laketender's Dagster definitions, driven in this process."""
 
-import time
-from contextlib import suppress
 from functools import cached_property
 
 import dagster as dg
-import psutil
 import pytest
 import yaml
 
@@ -16,6 +13,7 @@ from laketender.table.instant import Action
 from laketender_assets.resources import run_config
 from laketender_orchestration.definitions import laketender_definitions
 from laketender_orchestration.in_process import InProcessDaemon
+from tests.support.command_line import configure
 from tests.support.tables import build, plain
 
 
@@ -36,7 +34,7 @@ class Lake:
 
     def configure(self, name, **settings):
         self.document["tables"].setdefault(name, {}).update(settings)
-        self.file.write_text(yaml.safe_dump(self.document, sort_keys=False))
+        configure(yaml.safe_dump(self.document, sort_keys=False), self.file)
 
     @property
     def config(self):
@@ -86,22 +84,3 @@ def compactions(table):
 
 def assert_rows_hold(table):
     assert plain(snapshot(table.open()).read_all()) == table.expected()
-
-
-def wait_for(condition, check=lambda: None, seconds=600):
-    """What `condition` returns, once that is something. The limit is only there to end a test that would hang."""
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        check()
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.5)
-    return found
-
-
-def survivors(processes):
-    """Of psutil's processes, those that still run."""
-    alive = []
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            alive += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
-    return alive

@@ -6,7 +6,6 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 import uuid
 
 import pytest
@@ -28,9 +27,7 @@ def postgres_server():
         subprocess.run(create, check=True, capture_output=True, cwd=folder)
         command = [*as_user, f"{programs}/postgres", "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
         client = ["-h", "127.0.0.1", "-p", str(port), "-U", "test"]
-        with serving(command, port) as server:
-            while subprocess.run([f"{programs}/pg_isready", "-q", *client]).returncode and server.poll() is None:
-                time.sleep(0.1)
+        with serving(command, port, lambda: not subprocess.call([f"{programs}/pg_isready", "-q", *client])) as server:
             yield [f"{programs}/createdb", *client], port
             server.send_signal(signal.SIGINT)
             server.wait()

@@ -9,6 +9,8 @@ from enum import Enum, auto
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+from tests.support.servers import in_a_thread
+
 _LEASE = re.compile(r"/\.hoodie/(\.heartbeat/|\.locks/|\.aux/laketender\.lock$|lock$)")
 SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
 
@@ -27,6 +29,12 @@ class Proxy:
     at_once: int = 0
     most_at_once: int = 0
     """Apart from renewals of a heartbeat or a lock, which must not wait behind the work's own requests."""
+
+
+class _Server(ThreadingHTTPServer):
+    block_on_close = False
+    # By default five connections may wait, and a client's retry of a dropped one would be a request we never count.
+    request_queue_size = 128
 
 
 @contextmanager
@@ -70,11 +78,6 @@ def proxy_to(endpoint):
 
         do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = relay
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.block_on_close = False
+    with in_a_thread(_Server(("127.0.0.1", 0), Handler)) as server:
         proxy.endpoint = f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield proxy
-        finally:
-            server.shutdown()
+        yield proxy

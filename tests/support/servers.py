@@ -1,29 +1,74 @@
 """Real servers on 127.0.0.1: MinIO and ZooKeeper, and moto for DynamoDB. Tests that take one are marked `slow`."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
-import time
+import threading
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from laketender.storage.store import Storage
+from tests.support.waiting import wait_for
 
 KEY, SECRET = "dummy-key", "dummy-secret"
 ZOOKEEPER_JARS = [f"/usr/share/java/{name}.jar" for name in ("zookeeper", "slf4j-simple")]
+# One request at a time: moto checks a write's condition and then writes, so with threads two could take one lock.
+_MOTO = """
+import sys
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import run_simple
+
+run_simple("127.0.0.1", int(sys.argv[1]), DomainDispatcherApplication(create_backend_app), threaded=False)
+"""
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It stays free, however long its server takes to start.
+
+    The system hands out only higher ports, and other test runs find the UDP port of that number held until we end.
+    """
+    for port in random.SystemRandom().sample(range(20_000, 32_000), 100):
+        with suppress(OSError), socket.socket(type=socket.SOCK_DGRAM) as claim, socket.socket() as probe:
+            claim.bind(("127.0.0.1", port))
+            probe.bind(("127.0.0.1", port))
+            claim.detach()
+            return port
+    raise RuntimeError("no port is free")
+
+
+def listens(address):
+    """A port's number or a Unix socket's path."""
+    is_port = isinstance(address, int)
+    with socket.socket(socket.AF_INET if is_port else socket.AF_UNIX) as probe:
+        return probe.connect_ex(("127.0.0.1", address) if is_port else str(address)) == 0
+
+
+def fetch(url):
+    """Past any proxy that the environment names."""
+    try:
+        with build_opener(ProxyHandler({})).open(url) as reply:
+            return reply.read()
+    except HTTPError as error:
+        # Left to the garbage collector, its socket could fail a later test with a warning.
+        error.close()
+        raise
+
+
+def answers(url):
+    with suppress(HTTPError):
+        fetch(url)
+        return True
+    return False
 
 
 def need(found, what):
@@ -32,24 +77,33 @@ def need(found, what):
 
 
 @contextmanager
-def serving(command, port, **environment):
+def serving(command, port, is_ready=lambda: True, **environment):
+    """`is_ready` is for a server that listens before it serves."""
     with tempfile.TemporaryFile("w+") as log:
         server = subprocess.Popen(command, env={**os.environ, **environment}, stdout=log, stderr=log)
+
+        def check():
+            if server.poll() is not None:
+                log.seek(0)
+                raise RuntimeError(f"{command[0]} did not start:\n{log.read()}")
+
         try:
-            while not _listens(port):
-                if server.poll() is not None:
-                    log.seek(0)
-                    raise RuntimeError(f"{command[0]} did not start:\n{log.read()}")
-                time.sleep(0.1)
+            wait_for(lambda: listens(port) and is_ready(), check)
             yield server
         finally:
             server.kill()
             server.wait()
 
 
-def _listens(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+@contextmanager
+def in_a_thread(server):
+    """Serves one of the standard library's servers."""
+    with server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 @dataclass(frozen=True)
@@ -109,8 +163,9 @@ def minio_server():
     keys = {"MINIO_ROOT_USER": KEY, "MINIO_ROOT_PASSWORD": SECRET, "MINIO_KMS_SECRET_KEY": f"test:{'A' * 43}="}
     with tempfile.TemporaryDirectory(prefix="minio-") as folder:
         command = ["minio", "server", f"{folder}/data", "--address", f"127.0.0.1:{port}", "--certs-dir", f"{folder}/c"]
-        with serving(command, port, **quiet, **keys):
-            yield f"http://127.0.0.1:{port}"
+        endpoint = f"http://127.0.0.1:{port}"
+        with serving(command, port, lambda: answers(f"{endpoint}/minio/health/cluster"), **quiet, **keys):
+            yield endpoint
 
 
 @contextmanager
@@ -121,8 +176,17 @@ def zookeeper_server():
         settings = f"dataDir={folder}\nclientPort={port}\nclientPortAddress=127.0.0.1\nadmin.enableServer=false\n"
         Path(folder, "zoo.cfg").write_text(f"{settings}tickTime=500\nmaxSessionTimeout=120000\nforceSync=no\n")
         java = ["java", "-Xmx256m", "-XX:TieredStopAtLevel=1", "-cp", ":".join(ZOOKEEPER_JARS)]
-        with serving([*java, "org.apache.zookeeper.server.ZooKeeperServerMain", f"{folder}/zoo.cfg"], port):
+        command = [*java, "org.apache.zookeeper.server.ZooKeeperServerMain", f"{folder}/zoo.cfg"]
+        with serving(command, port, lambda: _zookeeper_serves(port)):
             yield f"127.0.0.1:{port}"
+
+
+def _zookeeper_serves(port):
+    # While it starts, it may leave a connection unanswered for good.
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as client, client.makefile("rb") as reply:
+        client.sendall(b"srvr")
+        return b"Mode: " in reply.read()
+    return False
 
 
 @pytest.fixture(scope="session")
@@ -145,7 +209,7 @@ def zookeeper():
 @pytest.fixture(scope="session")
 def moto():
     port = free_port()
-    with serving([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)], port):
+    with serving([sys.executable, "-c", _MOTO, str(port)], port):
         yield f"http://127.0.0.1:{port}"
 
 

@@ -13,13 +13,14 @@ import signal
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.support.hudi import RELEASES, Hudi
+from tests.support.servers import listens
+from tests.support.waiting import wait_for
 
 PROJECT = Path(__file__).parents[2]
 
@@ -49,11 +50,12 @@ def spark_server(release):
         command = [sys.executable, "-m", "tests.support.spark_server", release, str(address)]
         environment = {**os.environ, "TMPDIR": folder}
         server = subprocess.Popen(command, cwd=PROJECT, env=environment, stdout=log, stderr=log, start_new_session=True)
+
+        def check():
+            assert server.poll() is None, f"Hudi {release} did not start:\n{Path(log.name).read_text()}"
+
         try:
-            while not address.exists():
-                if server.poll() is not None:
-                    pytest.fail(f"Hudi {release} did not start:\n{Path(log.name).read_text()}")
-                time.sleep(0.2)
+            wait_for(lambda: listens(address), check)
             yield address
         finally:
             if server.poll() is None:

@@ -5,7 +5,6 @@ Only addresses and paths are changed. PostgreSQL is the `postgres` fixture's, si
 
 import json
 import os
-import random
 import re
 import shutil
 import signal
@@ -17,9 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.pipelines import wait_for
-from tests.support.servers import _listens as listens
-from tests.support.servers import need
+from tests.support.servers import free_port, listens, need
+from tests.support.waiting import wait_for
 
 PROJECT = Path(__file__).parents[2]
 PORTS = {"redis": 6379, "minio": 9000, "dagster": 3000, "metrics": 9464, "prometheus": 9090}
@@ -32,16 +30,11 @@ def compose_config(password):
     return subprocess.run(command, cwd=PROJECT, env=environment, capture_output=True, text=True)
 
 
-def _unused_ports():
-    """Below those that the system hands out, which Dagster's many connections could take before a slow server does."""
-    return (port for port in random.SystemRandom().sample(range(20_000, 32_000), 100) if not listens(port))
-
-
 class Stack:
     def __init__(self, folder, postgres):
         self.folder, self.password = folder, uuid.uuid4().hex
         self.services = json.loads(compose_config(self.password).stdout)["services"]
-        self.ports = dict(zip(PORTS, _unused_ports(), strict=False))
+        self.ports = {service: free_port() for service in PORTS}
         self.processes = {}
         self._postgres = postgres.partition("@")[2]
 

@@ -1,9 +1,9 @@
 """A webhook on 127.0.0.1 that keeps what it is sent."""
 
 import json
-import threading
-from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+
+from tests.support.servers import in_a_thread
 
 SECRET = "T0/B0/hunter2"
 
@@ -39,11 +39,5 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-@contextmanager
 def listening():
-    with Webhook() as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    return in_a_thread(Webhook())

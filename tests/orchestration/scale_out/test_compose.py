@@ -1,6 +1,5 @@
 import json
 from urllib.parse import urlencode
-from urllib.request import ProxyHandler, build_opener
 
 import dagster as dg
 import pytest
@@ -11,8 +10,9 @@ from laketender.state.store import StateStore
 from laketender_assets.limits import HEADROOM_MB
 from laketender_assets.stages import STAGES
 from laketender_orchestration.scale_out.cluster import DATABASE_VARIABLE, require_cluster
-from tests.support.pipelines import wait_for
+from tests.support.servers import fetch
 from tests.support.stack import PROJECT, compose_config
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -40,14 +40,13 @@ def test_each_queue_has_a_worker_whose_limits_fit_its_settings(monkeypatch):
         assert limits["cpus"] >= service.threads or stage.name == "compaction_plan"
 
 
-def fetch(stack, service, path):
-    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{stack.ports[service]}{path}") as reply:
-        return reply.read()
+def page(stack, service, path):
+    return fetch(f"http://127.0.0.1:{stack.ports[service]}{path}")
 
 
 def scraped(stack):
     query = urlencode({"query": '{table="demo_orders"}'})
-    return json.loads(fetch(stack, "prometheus", f"/api/v1/query?{query}"))["data"]["result"]
+    return json.loads(page(stack, "prometheus", f"/api/v1/query?{query}"))["data"]["result"]
 
 
 @pytest.mark.full
@@ -64,7 +63,7 @@ def test_the_stacks_commands_compact_the_demos_feed(stack, monkeypatch):
         done = wait_for(lambda: [one for one in store.runs(service="compaction") if one.outcome == "done"], stack.check)
 
     assert done[-1].figures["ratio_after"] < done[-1].figures["ratio_before"]
-    assert b"Dagster" in fetch(stack, "dagster", "/")
+    assert b"Dagster" in page(stack, "dagster", "/")
     wait_for(lambda: scraped(stack), stack.check)
     for queue in ("compaction-plan", "compaction"):
         assert "succeeded" in (stack.folder / f"worker-{queue}/output.log").read_text()

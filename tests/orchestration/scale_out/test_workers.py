@@ -26,11 +26,11 @@ from laketender_orchestration.scale_out import pulses
 from laketender_orchestration.scale_out.cluster import DATABASE_VARIABLE, broker, require_cluster
 from laketender_orchestration.scale_out.queues import celery_app
 from tests.support.hudi import RECORD_INDEX, THROUGH_INDEXES
-from tests.support.pipelines import wait_for
 from tests.support.servers import Bucket
 from tests.support.spark_fixtures import only
 from tests.support.stack import PROJECT
 from tests.support.tables import build, plain
+from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.slow
 LOCATION = "tests.orchestration.scale_out.faulty_location"
