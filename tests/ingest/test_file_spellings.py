@@ -135,6 +135,15 @@ def test_a_nested_value_that_would_lose_a_part_is_rejected(tmp_path):
     assert (rows, [reject.line for reject in rejects]) == ([{"id": "a", "parts": [{"n": 1}]}], [3, 4])
 
 
+@pytest.mark.parametrize("mark", [None, DecimalMark.COMMA])
+def test_a_json_number_keeps_its_point_among_decimal_commas(tmp_path, mark):
+    given = ["1.234", "-0.5E1", '"2,5"', '"3,25"', '"1.234,5"', "7"]
+    text = "\n".join(f'{{"id": "a", "name": {one}, "price": {one}}}' for one in given)
+    rows, rejects = screened(tmp_path / "a.jsonl", text, decimal_mark=mark)
+    assert ([row["price"] for row in rows], rejects) == ([1.234, -5, 2.5, 3.25, 1234.5, 7], [])
+    assert rows[0]["name"] == "1.234"
+
+
 def test_a_json_number_keeps_its_digits_among_text(tmp_path):
     schema = pa.schema({"id": pa.string(), "cost": pa.decimal128(38, 18)})
     text = '{"id": "a", "cost": 1234567.123456789012345678}\n{"id": "b", "cost": "n/a"}'

@@ -13,10 +13,10 @@ from laketender.formats.arrays import whole
 from laketender.formats.avro.arrow import arrow_type
 from laketender.formats.avro.schema import Schema, project
 from laketender.ingest.columns import as_arrow, conform, folded_name, storable_name
-from laketender.ingest.policy import IngestPolicy
-from laketender.ingest.sources.json_records import as_text, numbers_as_written
+from laketender.ingest.policy import DecimalMark, IngestPolicy
+from laketender.ingest.sources.json_records import as_text, numbers_as_written, without_points
 from laketender.ingest.sources.piece import Piece, Reject, Typing
-from laketender.ingest.sources.text_values import inferred, parsed, without_blanks
+from laketender.ingest.sources.text_values import inferred, is_number, parsed, without_blanks
 
 Transform = Callable[[pa.Table], Any]
 _NO_COLUMNS = Schema("record", "none")
@@ -52,7 +52,8 @@ class Screen:
         for name, given, column in zip(names, rows.column_names, rows.columns, strict=True):
             # JSON's own numbers have a point, whatever its text has.
             policy = replace(self.policy, decimal_mark=None) if given in digits else self.policy
-            values, bad = self._column(name, whole(digits.get(given, column)), schema, policy, piece.typing)
+            texts = without_points(piece, given) if self._may_mix_marks(piece, name, column, schema) else column
+            values, bad = self._column(name, whole(digits.get(given, texts)), schema, policy, piece.typing)
             # With no value to show its type, a new column would be text for good.
             if (
                 piece.typing is Typing.TYPED
@@ -69,6 +70,14 @@ class Screen:
         """Whether the column would show what a number loses as a float."""
         field = schema.field(name)
         return not pa.types.is_floating(arrow_type(field.schema)) if field else name in self.key_fields
+
+    def _may_mix_marks(self, piece: Piece, name: str, column: pa.ChunkedArray, schema: Schema) -> bool:
+        """Whether JSON's numbers may stand among text that has the decimal comma, bound for a column of numbers."""
+        field = schema.field(name)
+        if not (field and piece.typing is Typing.JSON and piece.json_texts and pa.types.is_string(column.type)):
+            return False
+        has_commas = self.policy.decimal_mark is DecimalMark.COMMA or pc.any(pc.match_substring(column, ",")).as_py()
+        return bool(has_commas) and is_number(arrow_type(field.schema))
 
     def _column(
         self, name: str, values: pa.Array, schema: Schema, policy: IngestPolicy, typing: Typing

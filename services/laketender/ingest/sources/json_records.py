@@ -73,6 +73,22 @@ def numbers_as_written(piece: Piece, names: Collection[str]) -> dict[str, pa.Arr
     return dict(zip(names, map(as_text, zip(*values, strict=True)), strict=True))
 
 
+def without_points(piece: Piece, name: str) -> pa.Array:
+    """A column of text in which JSON's own numbers, such as 1.234, are spelled so that no decimal mark matters."""
+
+    def unmarked(number: str) -> str:
+        mantissa, _, exponent = number.lower().partition("e")
+        whole, _, fraction = mantissa.partition(".")
+        return f"{whole}{fraction}e{int(exponent or 0) - len(fraction)}"
+
+    decode = json.JSONDecoder(parse_float=unmarked).decode
+    try:
+        return as_text(decode(text).get(name) for text in piece.json_texts or ())
+    except (ValueError, RecursionError):
+        # Then Arrow read the records, and it takes no column of mixed kinds.
+        return piece.rows[name].combine_chunks()
+
+
 def _table_of(records: Sequence[JsonRecord]) -> pa.Table:
     names = dict.fromkeys(name for each in records for name in each.fields)
     return pa.table({name: _column(records, name) for name in names})

@@ -32,6 +32,10 @@ def without_blanks(texts: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(pc.utf8_lower(texts), pa.array(NULLS)), None, texts)
 
 
+def is_number(type_: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_))
+
+
 def parsed(texts: pa.Array, type_: pa.DataType, column: str, policy: IngestPolicy, typing: Typing) -> pa.Array:
     """Null where the text is no such value. `texts` is `without_blanks`."""
     is_plain = not (typing is Typing.LOCAL_TEXT or policy.decimal_mark) or pa.types.is_temporal(type_)
@@ -88,7 +92,7 @@ def _reader(
         return moment_reader(texts, column, policy.date_order)
     if types.is_nested(type_):
         return _json
-    if types.is_integer(type_) or types.is_floating(type_) or types.is_decimal(type_):
+    if is_number(type_):
         return number_reader(texts, column, policy.decimal_mark, types.is_integer(type_), typing is Typing.LOCAL_TEXT)
     return lambda text: None if (one := _cast(pa.array([text]), type_)) is None else one[0].as_py()
 
