@@ -13,7 +13,7 @@ from benchmarks.measure import in_hudi, in_laketender, median
 RUN_COMPACTION = (
     "call run_compaction(op => 'run', table => '{table}', options => 'hoodie.compact.inline.max.delta.commits=1')"
 )
-SPLICE_ROUNDS, READS = 20, 3
+SPLICE_ROUNDS, READS = 20, 8
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,12 @@ def base_rows(bench, path):
 def judged(bench, original, their_table, our_table):
     """Figures about the files that each side wrote, once Hudi has found the same rows in both.
 
-    One read differs from the next by a tenth, so the sides take turns and each one's best counts.
+    Reads of the same files differ by up to a third, so the sides take turns at going first, and each one's best counts.
     """
-    turns = [(base_rows(bench, their_table), base_rows(bench, our_table)) for _ in range(READS)]
-    theirs, ours = zip(*turns, strict=True)
+    theirs, ours = [], []
+    for turn in range(READS):
+        for reads, path in [(theirs, their_table), (ours, our_table)][:: -1 if turn % 2 else 1]:
+            reads.append(base_rows(bench, path))
     require_equal("The count and hash of the rows", ours[0][1], theirs[0][1])
     sizes = (added_bytes(path, original, "[!.]*/*.parquet") / MB for path in (their_table, our_table))
     times = (min(cost.cpu_seconds for cost, _ in side) for side in (theirs, ours))
@@ -102,5 +104,4 @@ def splice_rounds(bench):
         if number % 5 == 4:
             in_laketender("clean", path, "--retain-commits", "1", "--lock", "none")
     bench.sql(their_table := bench.twin(before), RUN_COMPACTION)
-    bench.warm.add("compact")
     yield Comparison(f"After {SPLICE_ROUNDS} rounds of splicing", judged(bench, before, their_table, path))
