@@ -64,7 +64,8 @@ def log_ranges(storage: Storage, path: str, columns: pa.Schema, time: str | None
             if block.kind is BlockKind.AVRO:
                 ranges = rows_ranges(read_records(block, names), columns)
             elif block.kind is BlockKind.PARQUET:
-                rows = pq.ParquetFile(pa.BufferReader(block.content())).read(use_threads=False)
+                with parquet_errors(storage.absolute(path)):
+                    rows = pq.ParquetFile(pa.BufferReader(block.content())).read(use_threads=False)
                 ranges = rows_ranges(rows, columns)
             else:
                 continue
