@@ -38,7 +38,7 @@ def test_a_broker_names_its_extra(file, monkeypatch):
 
     for command in (up, worker):
         with pytest.raises(UsageError, match=r"laketender\[celery\]"):
-            command(config=file)
+            command(config_path=file)
 
 
 @pytest.mark.parametrize(
