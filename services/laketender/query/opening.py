@@ -2,9 +2,9 @@
 
 from laketender.errors import UsageError
 from laketender.table.properties import read_properties
+from laketender.table.served import check_readable
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
-from laketender.transaction.served import check_readable
 
 
 def timeline_to_read(table: Table) -> Timeline:

@@ -21,8 +21,8 @@ from laketender.spark_engine.process import Driver, SparkError, secrets_in
 from laketender.spark_engine.settings import SparkSettings
 from laketender.storage.locks.protocol import Provider
 from laketender.table.properties import read_properties
+from laketender.table.served import check_timeline_folder
 from laketender.table.table import Table
-from laketender.transaction.served import check_timeline_folder
 from laketender.transaction.transaction import refuse_during_restore
 
 

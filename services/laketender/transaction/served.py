@@ -1,8 +1,7 @@
 """What no service may touch. Each calls `check_served` before it writes anything."""
 
-from laketender.errors import USE_SPARK, RefusedError
 from laketender.metadata.served import check_indexes
-from laketender.table.properties import TableProperties
+from laketender.table.served import check_readable, not_served
 from laketender.table.table import Table
 from laketender.table.timeline import Timeline
 
@@ -11,41 +10,5 @@ def check_served(table: Table, timeline: Timeline | None = None) -> None:
     check_readable(table)
     timeline = timeline or table.timeline()
     if timeline.commits and "latest_schema" in timeline.commit_metadata(timeline.commits[-1]).extra:
-        raise _refused("schema-on-read")
+        raise not_served("schema-on-read")
     check_indexes(table)
-
-
-def check_readable(table: Table) -> None:
-    """The part that holds for queries too, which would find no rows in such a table, or only their meta columns."""
-    check_timeline_folder(table)
-    if feature := _unserved_files(table.properties):
-        raise _refused(feature)
-
-
-def check_timeline_folder(table: Table) -> None:
-    """No engine could tell what is due."""
-    path = table.properties.get("hoodie.timeline.path", "timeline")
-    if table.layout.records_completion and path != "timeline":
-        raise RefusedError(
-            f"The table keeps its timeline in the folder {path}, where Laketender does not look. Nothing was written. "
-            "Use Hudi for this table and its services.",
-            f"a timeline in the folder {path}",
-        )
-
-
-def _unserved_files(properties: TableProperties) -> str | None:
-    if (base_format := properties.get("hoodie.table.base.file.format", "PARQUET").upper()) != "PARQUET":
-        return f"{base_format} base files"
-    if properties.flag("hoodie.table.multiple.base.file.formats.enable"):
-        return "base files of several formats"
-    if properties.get("hoodie.bootstrap.base.path"):
-        return "bootstrap base files"
-    if (table_format := properties.get("hoodie.table.format", "native")).lower() != "native":
-        return f"the table format {table_format}"
-    return None
-
-
-def _refused(feature: str) -> RefusedError:
-    return RefusedError(
-        f"The table uses {feature}, which Laketender does not serve natively. Nothing was written. {USE_SPARK}", feature
-    )
