@@ -18,7 +18,8 @@ KEEPS_ITS_CLEANER = ("1.2.0", "disk")
 @pytest.mark.parametrize(
     "writers",
     [
-        pytest.param([("1.2.0", "s3"), ("0.15.0", "disk")], id="sample"),
+        pytest.param([("1.2.0", "s3")], id="sample"),
+        pytest.param([("1.2.0", "s3"), ("0.15.0", "disk")], id="first", marks=pytest.mark.full),
         pytest.param([("1.2.0", "disk"), ("1.0.2", "s3")], id="second", marks=pytest.mark.full),
         pytest.param([("1.0.2", "disk"), ("0.15.0", "s3")], id="third", marks=pytest.mark.full),
     ],
