@@ -188,6 +188,14 @@ def test_decimals_take_the_width_asked_for_and_keep_signed_bounds(width, physica
     assert (chunk.statistics.min, chunk.statistics.max) == (Decimal("-3.50"), Decimal("1.25"))
 
 
+@pytest.mark.parametrize(("precision", "dictionary"), [(6, False), (18, False), (19, True)])
+def test_repeated_decimals_get_a_dictionary_only_where_spark_reads_it_quickly(precision, dictionary):
+    table = pa.table({"v": pa.array([Decimal("9.99"), None, Decimal("-3.50")] * 100, pa.decimal128(precision, 2))})
+    content = written(table)
+    assert pq.read_metadata(io.BytesIO(content)).row_group(0).column(0).has_dictionary_page == dictionary
+    assert read(content).to_pylist() == table.to_pylist()
+
+
 def test_a_chunk_with_nan_claims_no_bounds():
     content = written(pa.table({"v": [1.0, float("nan"), None]}))
     statistics = pq.read_metadata(io.BytesIO(content)).row_group(0).column(0).statistics

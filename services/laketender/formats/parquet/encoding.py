@@ -16,6 +16,7 @@ from laketender.formats.parquet.values import MisfitError, decimal_bytes, decima
 
 _NULL_COUNT, _MAX, _MIN = 3, 5, 6
 _SAMPLE = 8192
+_LONG_DIGITS = 18
 _MOST_ROWS = 64 << 20
 """Beyond these Arrow begins another row group, whatever size it is asked for."""
 _SETTINGS = {
@@ -57,7 +58,7 @@ def encode(column: pa.Array | pa.ChunkedArray, field: pa.Field, compression: Com
     with pq.ParquetWriter(
         pa.PythonFile(sink, "w"),
         schema,
-        use_dictionary=[path for path, leaf in zip(paths, leaves, strict=True) if _repeats(leaf)],
+        use_dictionary=[path for path, leaf in zip(paths, leaves, strict=True) if _dictionary_pays(leaf)],
         compression="none" if gzip or compression.codec == "uncompressed" else compression.codec,
         compression_level=None if gzip else compression.level,
         write_page_checksum=not gzip,
@@ -70,10 +71,13 @@ def encode(column: pa.Array | pa.ChunkedArray, field: pa.Field, compression: Com
     return [_with_true_bounds(*each) for each in zip(sink.chunks(), leaves, fields, strict=True)]
 
 
-def _repeats(leaf: pa.ChunkedArray) -> bool:
+def _dictionary_pays(leaf: pa.ChunkedArray) -> bool:
     """Whether a dictionary is likely to pay. Arrow would build one for unique values too."""
     if pa.types.is_dictionary(leaf.type):
         return True
+    if pa.types.is_decimal(leaf.type) and leaf.type.precision <= _LONG_DIGITS:
+        # Spark turns these into integers, and from a dictionary it allocates a buffer for each row to do so.
+        return False
     sample = leaf.slice(0, _SAMPLE).drop_null()
     return bool(len(sample.unique()) <= 0.9 * len(sample))
 
